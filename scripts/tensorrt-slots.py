@@ -15,7 +15,7 @@ from collections import defaultdict
 METHODS = {
     "VBuilder": "createBuilderConfig createNetworkV2 buildSerializedNetwork",
     "VNetworkDefinition": "addInput markOutput addConvolutionNd addActivation addMatrixMultiply addConstant",
-    "VLayer": "getOutput",
+    "VLayer": "getOutput setPrecision setOutputType",
     "VTensor": "setName setType",
     "VBuilderConfig": "setFlag",
     "VHostMemory": "data size",

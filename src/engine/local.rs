@@ -10,9 +10,10 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{Ended, Engine, EngineError, GREETING, GpuRequest, Launch, PROBE, Sink, Stream, own_platform, plan_json};
+use super::{Ended, Engine, EngineError, GpuRequest, Launch, NUDGE, PROBE, Sink, Stream, own_platform, plan_json};
 use crate::model::environment::has_device_nodes;
 use crate::model::protocol::PLAN_FILE;
 use crate::model::results::Injection;
@@ -48,7 +49,7 @@ impl Local {
 
         let mut child = spawn(&program, launch).await.map_err(failed)?;
         sink(Stream::Stdout, &[]);
-        let exit_code = relay(&mut child, sink, stop).await.map_err(failed)?;
+        let exit_code = relay(&mut child, &launch.go_ahead, sink, stop).await.map_err(failed)?;
         Ok(Ended { exit_code, injection: (launch.gpus != GpuRequest::None).then_some(Injection::Inherit) })
     }
 }
@@ -74,14 +75,19 @@ async fn spawn(program: &Path, launch: &Launch<'_>) -> io::Result<Child> {
     command.spawn()
 }
 
-async fn relay(child: &mut Child, sink: &mut Sink<'_>, stop: &CancellationToken) -> io::Result<Option<i64>> {
+async fn relay(
+    child: &mut Child,
+    go_ahead: &Notify,
+    sink: &mut Sink<'_>,
+    stop: &CancellationToken,
+) -> io::Result<Option<i64>> {
     let (Some(mut stdin), Some(mut stdout), Some(mut stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
         return Err(io::ErrorKind::BrokenPipe.into());
     };
     // A probe that has already died shows in its output.
-    let _ = stdin.write_all(GREETING).await;
+    let _ = stdin.write_all(NUDGE).await;
     let (mut out, mut err) = (vec![0; 64 * 1024], vec![0; 4096]);
     let (mut out_open, mut err_open) = (true, true);
     while out_open || err_open {
@@ -96,6 +102,7 @@ async fn relay(child: &mut Child, sink: &mut Sink<'_>, stop: &CancellationToken)
                 err_open = !bytes.is_empty();
                 sink(Stream::Stderr, bytes);
             }
+            () = go_ahead.notified() => drop(stdin.write_all(NUDGE).await),
             () = stop.cancelled() => {
                 // The end of its input has the probe take its workers' children with it.
                 drop(stdin);

@@ -5,8 +5,10 @@ pub mod local;
 mod machine;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::model::cell::{ContainerSettings, Entrypoint};
@@ -17,8 +19,8 @@ pub use machine::Machine;
 
 const PROBE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe"));
 
-/// The byte that tells the probe to end when its standard input closes.
-const GREETING: &[u8] = b"\n";
+/// The first tells the probe to end when its standard input closes. Each later one is a go-ahead.
+const NUDGE: &[u8] = b"\n";
 
 pub trait Engine: Send + Sync {
     /// Such as `Docker 28.5.2`.
@@ -65,6 +67,8 @@ pub struct Launch<'a> {
     pub packages: Option<&'a Path>,
     pub run_id: &'a str,
     pub cell_id: &'a str,
+    /// Has the engine tell the probe that its turn on the GPU has come.
+    pub go_ahead: Arc<Notify>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -93,6 +93,8 @@ pub enum Event {
     LeftOut(Vec<CheckId>),
     Fact(Fact),
     Finished(Observation),
+    /// The check that wants its turn on the GPU, or none once that is over. A byte on the probe's input grants it.
+    Turn(Option<CheckId>),
     /// The last event, with the number of those before it.
     Done {
         events: u64,

@@ -16,6 +16,8 @@ pub struct Transcript {
     pub left_out: Vec<CheckId>,
     pub facts: Vec<Fact>,
     pub observations: Vec<Observation>,
+    /// The check that wants, or has, its turn on the GPU.
+    pub turn: Option<CheckId>,
     /// Whether a control run reached the GPU that this run could not.
     pub host_is_sound: bool,
     events: u64,
@@ -32,6 +34,7 @@ impl Transcript {
             Event::LeftOut(ids) => self.left_out.extend(ids),
             Event::Fact(fact) => self.facts.push(fact),
             Event::Finished(observation) => self.observations.push(observation),
+            Event::Turn(id) => self.turn = id,
             Event::Done { events } => return self.promised = Some(events),
         }
         self.events += 1;

@@ -51,6 +51,8 @@ pub struct Planned {
     pub skip: Option<Skip>,
     /// The job's later checks begin by doing what this one does, so they would only hang again if it hangs.
     pub repeated: bool,
+    /// It times kernels, so two such checks on one GPU would slow each other many times over.
+    pub takes_a_turn: bool,
     pub mobility: Mobility,
     limit: Option<Duration>,
     on_gpu: bool,
@@ -66,6 +68,7 @@ impl Planned {
             after: Vec::new(),
             skip: None,
             repeated: false,
+            takes_a_turn: false,
             mobility: Mobility::Fixed,
             limit: None,
             on_gpu: false,
@@ -113,6 +116,10 @@ impl Planned {
 
     pub fn repeated_by_the_rest(self) -> Self {
         Self { repeated: true, ..self }
+    }
+
+    pub fn in_turn(self) -> Self {
+        Self { takes_a_turn: true, ..self }
     }
 
     /// All that it waits for must come before its job's first movable check.

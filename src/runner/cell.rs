@@ -1,12 +1,15 @@
 //! One cell, from its image to its verdict.
 
 use std::fmt::Write;
+use std::mem;
 use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
 
 use super::attempt::{self, Attempt};
 use super::pool::{Claim, Lease};
 use super::prepare::Ready;
-use super::{Runner, control, now, place};
+use super::{Runner, control, now, place, turns};
 use crate::engine::{EngineError, GpuRequest, Launch};
 use crate::model::cell::{Cell, Entrypoint, GpuChoice};
 use crate::model::progress::Progress;
@@ -109,13 +112,19 @@ impl Runner<'_> {
         lease: &Lease<'_>,
         company: Company,
     ) -> Result<Attempt, EngineError> {
+        let (wanted, heard) = watch::channel(None);
         let watch = |it: &Transcript| {
+            wanted.send_if_modified(|known| mem::replace(known, it.turn.clone()) != it.turn);
             it.device().inspect(|device| lease.measured(device));
             (self.tell)(Progress::Checking { index, done: it.observations.len(), total: it.announced.len() })
         };
         let mut launch = self.launch(cell, ready, place::request(&lease.ids));
         launch.plan.company = company;
-        let mut attempt = attempt::run(ready.engine, &launch, &self.stop, &watch).await?;
+        let turn = lease.turn();
+        let mut attempt = tokio::select! {
+            attempt = attempt::run(ready.engine, &launch, &self.stop, &watch) => attempt?,
+            never = turns::serve(&turn, heard, &launch.go_ahead) => match never {},
+        };
         if ready.image.is_some()
             && attempt.transcript.calls_for_a_control()
             && let Ok(docker) = self.docker().await
@@ -168,6 +177,7 @@ impl Runner<'_> {
             packages: ready.packages.as_ref().map(|installed| installed.dir.as_path()),
             run_id: &self.id,
             cell_id: &cell.id,
+            go_ahead: Default::default(),
         }
     }
 }

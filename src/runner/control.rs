@@ -46,6 +46,7 @@ pub async fn run(
             packages: None,
             run_id,
             cell_id: &cell.id,
+            go_ahead: Default::default(),
         };
         attempt::run(docker, &launch, stop, &|_| {}).await.map_err(refusal)
     };

@@ -14,6 +14,7 @@ mod prepare;
 mod reuse;
 mod store;
 mod sweep;
+mod turns;
 
 use std::io;
 use std::num::NonZeroUsize;

@@ -1,6 +1,7 @@
 //! Shares the GPUs out among cells, which are let in by turns as there is room.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use tokio::sync::{Mutex, watch};
 
@@ -28,6 +29,7 @@ struct Gpu {
     /// How many cells fit.
     room: Option<usize>,
     reserved: bool,
+    turn: Arc<Mutex<()>>,
 }
 
 #[derive(Default)]
@@ -106,6 +108,11 @@ impl Lease<'_> {
     /// How many cells fit on its first GPU, if that is known.
     pub fn room(&self) -> Option<usize> {
         self.pool.state.borrow().gpus.get(self.ids.first()?)?.room
+    }
+
+    /// What the cells on its first GPU take turns by.
+    pub fn turn(&self) -> Arc<Mutex<()>> {
+        self.ids.first().map(|id| self.pool.state.borrow().gpus[id].turn.clone()).unwrap_or_default()
     }
 
     /// Only a GPU's first measurement counts, since later ones include the run's own cells.

@@ -27,4 +27,5 @@ mod reuse;
 mod signals;
 mod soak;
 mod support;
+mod turns;
 mod unruly;

@@ -134,6 +134,16 @@ int cudnnConvolutionForward(void *handle, void *alpha, int *xd, float *x, int *w
     return 0;
 }
 
-/* TensorRT, whose builder only ever crashes. */
+/* TensorRT, whose builder crashes. If STAND_IN_BUILDS names a file, each build instead notes there when it begins and
+ * ends, and makes nothing. */
+static void *build_nothing(void) {
+    int file = open(getenv("STAND_IN_BUILDS"), O_WRONLY | O_APPEND);
+    dprintf(file, "("), usleep(700000), dprintf(file, ")");
+    return NULL;
+}
+static void destroy(void) {}
+static void *wrapper_methods[] = {destroy, destroy}, *builder_methods[] = {[11] = build_nothing};
+static void *inner = builder_methods, *builder[] = {wrapper_methods, &inner};
+
 int getInferLibVersion(void) { return number("STAND_IN_TENSORRT", 0); }
-void *createInferBuilder_INTERNAL(void) { return raise(SIGSEGV), NULL; }
+void *createInferBuilder_INTERNAL(void) { return getenv("STAND_IN_BUILDS") ? builder : (raise(SIGSEGV), NULL); }

@@ -1,5 +1,6 @@
 //! One container's life: create, upload, attach, start, and remove on every way out.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use bollard::container::LogOutput;
@@ -11,10 +12,11 @@ use bollard::query_parameters::{
 };
 use futures_util::StreamExt;
 use tokio::io::AsyncWriteExt;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::{Docker, explain, is_cut, spec, status_of};
-use crate::engine::{EngineError, GREETING, Launch, Sink, Stream};
+use crate::engine::{EngineError, Launch, NUDGE, Sink, Stream};
 
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(60);
 const EXIT_CODE_PATIENCE: Duration = Duration::from_secs(5);
@@ -64,19 +66,9 @@ impl Docker {
             None => during("start the container")(error),
         })?;
         sink(Stream::Stdout, &[]);
-        // A container that has already ended shows in its output.
-        let _ = attached.input.write_all(GREETING).await;
-        let _ = attached.input.flush().await;
-        while let Some(output) = attached.output.next().await {
-            match output {
-                Ok(LogOutput::StdErr { message }) => sink(Stream::Stderr, &message),
-                Ok(other) => sink(Stream::Stdout, other.as_ref()),
-                Err(error) => {
-                    // A container that ends without reading its input resets the connection.
-                    sink(Stream::Stderr, format!("\nthe engine's stream broke: {}\n", explain(&error)).as_bytes());
-                    break;
-                }
-            }
+        tokio::select! {
+            never = nudge(&mut attached.input, &launch.go_ahead) => match never {},
+            () = relay(&mut attached.output, sink) => {}
         }
         match tokio::time::timeout(EXIT_CODE_PATIENCE, exit).await {
             Ok(Ok(Some(Ok(response)))) => Ok(Some(response.status_code)),
@@ -102,5 +94,28 @@ impl Docker {
             }
         };
         tokio::time::timeout(REMOVAL_PATIENCE, remove).await.unwrap_or(false)
+    }
+}
+
+/// Greets the probe, and then passes on each go-ahead.
+async fn nudge(input: &mut (impl AsyncWriteExt + Unpin), go_ahead: &Notify) -> Infallible {
+    loop {
+        // A container that has already ended shows in its output.
+        let _ = input.write_all(NUDGE).await;
+        let _ = input.flush().await;
+        go_ahead.notified().await;
+    }
+}
+
+async fn relay(outputs: &mut (impl StreamExt<Item = Result<LogOutput, ApiError>> + Unpin), sink: &mut Sink<'_>) {
+    while let Some(output) = outputs.next().await {
+        match output {
+            Ok(LogOutput::StdErr { message }) => sink(Stream::Stderr, &message),
+            Ok(other) => sink(Stream::Stdout, other.as_ref()),
+            // A container that ends without reading its input resets the connection.
+            Err(error) => {
+                return sink(Stream::Stderr, format!("\nthe engine's stream broke: {}\n", explain(&error)).as_bytes());
+            }
+        }
     }
 }

@@ -60,8 +60,7 @@ fn native_jobs(stack: &Stack, environment: &Environment) -> Vec<Job> {
         jobs.push(job(&[Cudnn], [conv::planned(&on), libs::planned(&on, Cudnn)].concat()).helped_by(5));
     }
     if has(&TensorRt) {
-        let [first, second] = tensorrt::planned(&on);
-        jobs.extend([job(&[TensorRt], first), job(&[], second)]);
+        jobs.push(job(&[TensorRt], tensorrt::planned(&on)));
     }
     jobs
 }

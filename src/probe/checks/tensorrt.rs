@@ -1,5 +1,7 @@
 //! `tensorrt/*`: build an engine, serialize it, load it in a fresh runtime, infer and compare.
 
+use std::collections::HashMap;
+
 use super::measure::{both_patterns, measure, upload};
 use super::{once, unknown};
 use crate::model::catalog::dtype::Dtype;
@@ -14,28 +16,27 @@ use crate::probe::oracle::encoding::encode;
 use crate::probe::oracle::{Pattern, Trial, network};
 use crate::probe::schedule::{Planned, StackPlan};
 
-/// One list a precision, since a build takes seconds and they can run side by side.
-pub fn planned(stack: &StackPlan) -> [Vec<Planned>; 2] {
+/// The builds come first, so that they share one builder.
+pub fn planned(stack: &StackPlan) -> Vec<Planned> {
     // TensorRT for RTX builds ahead of time, for no GPU in particular.
-    let builder = |check: Planned| {
-        if stack.major(Component::TensorRt) == Some(1) { check.after_driver() } else { check.on_gpu() }
-    };
-    let init = builder(stack.check(CheckId::new(TENSORRT_INIT), Component::TensorRt));
-    let mut lists = TENSORRT_PRECISIONS.map(|(precision, _)| {
+    let for_rtx = stack.major(Component::TensorRt) == Some(1);
+    let init = stack.check(CheckId::new(TENSORRT_INIT), Component::TensorRt);
+    let init = if for_rtx { init.after_driver() } else { init.on_gpu() };
+    let pairs = TENSORRT_PRECISIONS.map(|(precision, _)| {
         let [build, infer] = tensorrt_ids(precision).map(|id| stack.check(id, Component::TensorRt).slow());
-        let build = builder(build).needing(&init);
+        let build = if for_rtx { build.after_driver() } else { build.on_gpu().in_turn() }.needing(&init);
         let infer = infer.on_gpu().needing(&build);
-        vec![build, infer]
+        (build, infer)
     });
-    lists[0].insert(0, init);
-    lists
+    let (builds, inferences) = pairs.into_iter().unzip();
+    [vec![init], builds, inferences].concat()
 }
 
 #[derive(Default)]
 pub struct Engines {
     library: Option<TensorRt>,
-    /// A worker builds in one precision only.
-    serialized: Option<Vec<u8>>,
+    /// By the check that builds them.
+    serialized: HashMap<CheckId, Option<Vec<u8>>>,
 }
 
 impl Engines {
@@ -62,7 +63,7 @@ impl Engines {
             return Ok(Outcome::Skipped(Skip::Unsupported(reason)));
         }
         let seed = build_id.on(id.stack());
-        let serialized = once(&mut self.serialized, || build(tensorrt, &seed, dtype))?;
+        let serialized = once(self.serialized.entry(seed.clone()).or_default(), || build(tensorrt, &seed, dtype))?;
         if *id == seed {
             return Ok(Outcome::Worked(format!("built and serialized an engine of {} bytes", serialized.len())));
         }

@@ -32,19 +32,24 @@ impl<'a> Lane<'a> {
     }
 
     pub fn run(mut self, role: Role) {
-        let supervisor = self.supervisor;
+        let Supervisor { input, events, plan, .. } = self.supervisor;
         while let Some(check) = self.queue.take(role) {
-            let ready = self.get_ready(check);
-            let start = Instant::now();
-            let (outcome, output) = match ready {
-                Ok(()) => self.ask(&check.id, check.timeout(&supervisor.plan), |reply| supervisor.hear(reply)),
-                Err(seen) => seen,
+            let (start, (outcome, output)) = match self.get_ready(check) {
+                Ok(()) if check.takes_a_turn => input.in_turn(&check.id, events, plan.timeout / 4, || self.time(check)),
+                Ok(()) => self.time(check),
+                Err(seen) => (Instant::now(), seen),
             };
             if matches!(outcome, Outcome::TimedOut { .. }) {
                 self.queue.note_hang(check);
             }
-            supervisor.report(&check.id, start, outcome, output);
+            self.supervisor.report(&check.id, start, outcome, output);
         }
+    }
+
+    /// Runs a check, and says when it began.
+    fn time(&mut self, check: &Planned) -> (Instant, Seen) {
+        let supervisor = self.supervisor;
+        (Instant::now(), self.ask(&check.id, check.timeout(&supervisor.plan), |reply| supervisor.hear(reply)))
     }
 
     /// Returns when `check` can run. The error is its result, where it cannot.

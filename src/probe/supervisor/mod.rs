@@ -2,17 +2,17 @@
 
 mod board;
 mod events;
+mod input;
 mod lane;
 mod queue;
 mod worker_handle;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io::{self, Read};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, fs, io, thread};
 
 use super::bindings::os;
 use super::channel::{Assignment, Reply};
@@ -24,6 +24,7 @@ use crate::model::environment::Environment;
 use crate::model::protocol::{Event, Fact, Observation, Outcome, PLAN_FILE, Plan};
 use board::Board;
 use events::Events;
+use input::Input;
 use lane::Lane;
 use queue::Queue;
 use worker_handle::WorkerHandle;
@@ -39,7 +40,8 @@ pub fn run() -> io::Result<()> {
     if let Some(packages) = &plan.packages {
         put_first(packages);
     }
-    end_with_the_driver(plan.timeout + GRACE);
+    let input = Input::listen();
+    end_after(plan.timeout + GRACE);
     let events = Events::new(plan.token.clone());
     events.emit(&Event::Hello);
 
@@ -54,7 +56,7 @@ pub fn run() -> io::Result<()> {
     let queues = Queue::for_all(&jobs, cores);
     let board = Board::new(plan.company, queues.iter().map(Queue::gpu_lanes).sum());
     let checks = jobs.iter().flat_map(|job| &job.checks).map(|check| (&check.id, check)).collect();
-    let supervisor = Supervisor { program, plan, environment, events, board, checks };
+    let supervisor = Supervisor { program, plan, environment, input, events, board, checks };
     thread::scope(|scope| {
         for queue in &queues {
             for role in queue.roles() {
@@ -82,15 +84,7 @@ fn ahead_of(variable: &str, first: &[PathBuf]) -> OsString {
     all.join(":".as_ref())
 }
 
-/// The driver writes a byte to standard input and holds it open. An entrypoint may have closed it, so its end counts
-/// only after that byte.
-fn end_with_the_driver(latest: Duration) {
-    thread::spawn(|| {
-        if io::stdin().read_exact(&mut [0]).is_ok() {
-            let _ = io::copy(&mut io::stdin(), &mut io::sink());
-            process::abandon_all();
-        }
-    });
+fn end_after(latest: Duration) {
     thread::spawn(move || {
         thread::sleep(latest);
         process::abandon_all();
@@ -101,6 +95,7 @@ struct Supervisor<'a> {
     program: PathBuf,
     plan: Plan,
     environment: Environment,
+    input: Input,
     events: Events,
     board: Board,
     checks: HashMap<&'a CheckId, &'a Planned>,

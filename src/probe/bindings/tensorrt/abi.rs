@@ -13,6 +13,9 @@ pub const GET_OUTPUT: usize = 8;
 pub const SET_NAME: usize = 2;
 pub const DATA: usize = 2;
 pub const SIZE: usize = 3;
+/// In 8 and 9.
+pub const SET_PRECISION: usize = 10;
+pub const SET_OUTPUT_TYPE: usize = 14;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Era {
@@ -37,6 +40,8 @@ pub struct Abi {
     /// With `set_type`, how a network that is not strongly typed asks for fp16.
     pub set_flag: Option<usize>,
     pub set_type: Option<usize>,
+    /// `BuilderFlag::kPREFER_PRECISION_CONSTRAINTS`. Without it the builder times f32 kernels too, and may choose them.
+    pub prefer_precision: Option<i32>,
     pub deserialize_cuda_engine: usize,
     pub create_execution_context: usize,
     pub set_tensor_address: usize,
@@ -54,6 +59,7 @@ const V8: Abi = Abi {
     add_constant: 28,
     set_flag: Some(15),
     set_type: Some(6),
+    prefer_precision: Some(11),
     deserialize_cuda_engine: 2,
     create_execution_context: 11,
     set_tensor_address: 32,
@@ -71,6 +77,7 @@ const V10: Abi = Abi {
     add_constant: 23,
     set_flag: Some(11),
     set_type: Some(6),
+    prefer_precision: None,
     deserialize_cuda_engine: 3,
     create_execution_context: 5,
     set_tensor_address: 24,

@@ -48,6 +48,7 @@ pub struct TensorRt {
     library: Library,
     abi: Abi,
     logger: Handle,
+    /// Making one takes seconds, so it is kept from one build to the next.
     spare_builder: Cell<Option<Owned>>,
 }
 
@@ -57,7 +58,7 @@ impl TensorRt {
         Abi::of(version).map(|abi| Self { library, abi, logger: logger::new(abi.era), spare_builder: Cell::new(None) })
     }
 
-    /// Makes a builder, which loads its resources. That takes seconds, so the next build gets this one.
+    /// Makes a builder, which loads its resources.
     pub fn try_builder(&self) -> Result<()> {
         self.builder().map(|builder| self.spare_builder.set(Some(builder)))
     }
@@ -73,7 +74,12 @@ impl TensorRt {
 
     /// The serialized engine.
     pub fn build(&self, spec: &Network<'_>) -> Result<Vec<u8>> {
-        let (abi, builder) = (self.abi, self.spare_builder.take().map_or_else(|| self.builder(), Ok)?);
+        let builder = self.spare_builder.take().map_or_else(|| self.builder(), Ok)?;
+        self.build_with(&builder, spec).inspect(|_| self.spare_builder.set(Some(builder)))
+    }
+
+    fn build_with(&self, builder: &Owned, spec: &Network<'_>) -> Result<Vec<u8>> {
+        let abi = self.abi;
         let explicit_batch = u32::from(abi.era == Era::Narrow);
         // SAFETY: this release's slots and signatures. Objects are dropped in reverse order of creation, and the
         // weights outlive the build.
@@ -90,6 +96,9 @@ impl TensorRt {
             if let (Dtype::F16, Some(set_flag), Some(set_type)) = (spec.dtype, abi.set_flag, abi.set_type) {
                 method!(config.0, set_flag, (FIRST => i32) -> ());
                 method!(output, set_type, (spec.data_type() => i32) -> ());
+                if let Some(flag) = abi.prefer_precision {
+                    method!(config.0, set_flag, (flag => i32) -> ());
+                }
             }
             let plan =
                 method!(builder.0, abi.build_serialized_network, (network.0 => Object, config.0 => Object) -> Handle);
@@ -114,7 +123,12 @@ impl TensorRt {
         // SAFETY: this release's slots and signatures. The network owns its layers and tensors.
         unsafe {
             let output_of = |call: &str, layer: Handle| {
-                Object::made_by(call, method!(Object::made_by(call, layer)?, abi::GET_OUTPUT, (0 => i32) -> Handle))
+                let layer = Object::made_by(call, layer)?;
+                if spec.dtype == Dtype::F16 && abi.prefer_precision.is_some() {
+                    method!(layer, abi::SET_PRECISION, (dtype => i32) -> ());
+                    method!(layer, abi::SET_OUTPUT_TYPE, (0 => i32, dtype => i32) -> ());
+                }
+                Object::made_by(call, method!(layer, abi::GET_OUTPUT, (0 => i32) -> Handle))
             };
             let (convolved, constant);
             if abi.era == Era::Narrow {
@@ -142,8 +156,9 @@ impl TensorRt {
         }
     }
 
-    /// Loads a serialized engine in a runtime of its own.
+    /// Loads a serialized engine in a runtime of its own, with no builder there to lend it kernels.
     pub fn load(&self, plan: &[u8]) -> Result<Engine> {
+        self.spare_builder.take();
         let abi = self.abi;
         // SAFETY: this release's slots and signatures. The trailing null is 8 and 9's plugin factory, and the zero is
         // the static allocation strategy from 10 on; a release without that parameter ignores its register.
