@@ -3,7 +3,7 @@
 use super::measure::{Miss, both_patterns, measure, upload};
 use super::{once, unknown};
 use crate::model::catalog::CONV_INIT;
-use crate::model::catalog::conv::{Case, Direction, cases};
+use crate::model::catalog::conv::{Case, Direction, Layout, Shape, cases};
 use crate::model::catalog::dtype::Dtype;
 use crate::model::check_id::CheckId;
 use crate::model::component::Component;
@@ -19,11 +19,14 @@ use crate::probe::oracle::{self, Inputs, Pattern, Reference, Trial};
 use crate::probe::schedule::{Mobility, Planned, StackPlan};
 
 pub fn planned(stack: &StackPlan) -> Vec<Planned> {
-    // cuDNN 9 compiles these kernels at first use.
-    let compiles =
-        |case: &Case| matches!(case.dtype, Dtype::F16 | Dtype::Bf16) && case.direction == Direction::BackwardFilter;
     let planned = |case: Case| (case.id(), if compiles(&case) { Mobility::Urgent } else { Mobility::Movable });
     stack.group(CONV_INIT, Component::Cudnn, cases().map(planned))
+}
+
+/// Whether cuDNN 9's heuristics compile kernels for the case, which takes seconds.
+fn compiles(case: &Case) -> bool {
+    let has_direct_kernels = case.shape.groups > 1 || (case.layout == Layout::Nchw && case.shape == Shape::PLAIN);
+    has_direct_kernels && matches!(case.dtype, Dtype::F16 | Dtype::Bf16) && case.direction == Direction::BackwardFilter
 }
 
 #[derive(Default)]

@@ -57,7 +57,9 @@ fn native_jobs(stack: &Stack, environment: &Environment) -> Vec<Job> {
         jobs.push(job(&[Cublas], gemm::planned(&on)).helped_by(1));
     }
     if has(&Cudnn) {
-        jobs.push(job(&[Cudnn], [conv::planned(&on), libs::planned(&on, Cudnn)].concat()).helped_by(5));
+        // Only cuDNN 9 has cases that take seconds, and each helper's context holds up all the others.
+        let helpers = if on.major(Cudnn) >= Some(9) { 5 } else { 1 };
+        jobs.push(job(&[Cudnn], [conv::planned(&on), libs::planned(&on, Cudnn)].concat()).helped_by(helpers));
     }
     if has(&TensorRt) {
         jobs.push(job(&[TensorRt], tensorrt::planned(&on)));

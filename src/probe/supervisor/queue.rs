@@ -7,8 +7,8 @@ use crate::probe::schedule::{Job, Mobility, Planned};
 
 /// After this many hangs in one job, its other checks would only wait their turn to hang.
 const MOST_HANGS: usize = 3;
-/// With this many cores a job gets no helper, and with that many all that it can use.
-const CORES: [usize; 2] = [2, 16];
+/// With this many cores a job gets all the helpers that it can use, and with fewer its share of them.
+const PLENTY_OF_CORES: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -35,16 +35,15 @@ fn can_move(check: &Planned) -> bool {
 }
 
 impl<'a> Queue<'a> {
-    /// A framework outlasts the native checks, whose helpers would only slow it. Beside one they get half the cores.
+    /// A framework outlasts the native checks, whose helpers would only slow it. Beside one they get a third of the cores.
     pub fn for_all(jobs: &'a [Job], cores: usize) -> Vec<Self> {
         let has_framework = jobs.iter().any(|job| job.stack.is_none() && job.checks.iter().any(can_move));
-        let share = |job: &Job| if has_framework && job.stack.is_some() { cores / 2 } else { cores };
+        let share = |job: &Job| if has_framework && job.stack.is_some() { cores / 3 } else { cores };
         jobs.iter().map(|job| Self::new(job, share(job))).collect()
     }
 
     fn new(job: &'a Job, cores: usize) -> Self {
-        let [few, many] = CORES;
-        let afforded = (job.helpers * (cores.clamp(few, many) - few) + (many - few) / 2) / (many - few);
+        let afforded = (job.helpers * cores.min(PLENTY_OF_CORES) + PLENTY_OF_CORES / 2) / PLENTY_OF_CORES;
         let helpers = afforded.min(job.checks.iter().filter(|it| can_move(it)).count());
         Self { job, helpers, state: Mutex::new(State { waiting: job.checks.iter().collect(), hangs: 0, stuck: None }) }
     }
@@ -111,14 +110,14 @@ mod tests {
 
     #[test]
     fn helpers_go_by_the_cores_and_the_work() {
-        assert_eq!([0, 2, 4, 64].map(|cores| Queue::new(&job(), cores).roles().count()), [1, 1, 2, 4]);
+        assert_eq!([0, 1, 2, 4, 64].map(|cores| Queue::new(&job(), cores).roles().count()), [1, 1, 2, 3, 4]);
     }
 
     #[test]
     fn native_jobs_leave_cores_to_a_framework() {
         let stack = Stack { kind: StackKind::Loader, libraries: Default::default(), search_first: Vec::new() };
         let jobs = [Job { stack: Some(stack), ..job() }, job()];
-        let helpers = |jobs| Queue::for_all(jobs, 8).iter().map(|it| it.helpers).collect::<Vec<_>>();
+        let helpers = |jobs| Queue::for_all(jobs, 9).iter().map(|it| it.helpers).collect::<Vec<_>>();
         assert_eq!(helpers(&jobs[..1]), [3]);
         assert_eq!(helpers(&jobs), [1, 3]);
     }
