@@ -122,16 +122,7 @@ impl Runner<'_> {
         adopt(docker.map_or(&self.local as &dyn Engine, |docker| docker), cell, result)?;
         docker.map_or(Ok(()), |docker| must_share_files(docker, cell))?;
 
-        let declared = cell.declared.iter().find(|it| it.subject == Component::Python.into()).map(|it| &it.requirement);
-        let provide = async {
-            let cache = Cache::locate()?;
-            let python = self.pythons.get(format!("{declared:?}"), python::find(&cache, declared, progress)).await?;
-            let packages = install(cell, minimal::glibc()?, Some(python.version.clone()), progress).await?;
-            let needed =
-                packages.needs_python || declared.is_some() || !cell.imports.is_empty() || !cell.commands.is_empty();
-            Ok((packages, needed.then_some(python)))
-        };
-        let (packages, python) = provide.await.map_err(unprovided)?;
+        let (packages, python) = self.wheels_and_python(cell, progress).await.map_err(unprovided)?;
         let ready = match docker {
             Ok(docker) => {
                 let assemble = async {
@@ -154,6 +145,30 @@ impl Runner<'_> {
             }
         };
         Ok(Ready { packages: Some(packages), ..ready })
+    }
+
+    /// For a cell that names no image. It gets a Python only if it needs one.
+    async fn wheels_and_python(
+        &self,
+        cell: &Cell,
+        progress: provision::Progress<'_>,
+    ) -> Result<(Installed, Option<python::Interpreter>), ProvisionError> {
+        let declared = cell.declared.iter().find(|it| it.subject == Component::Python.into()).map(|it| &it.requirement);
+        let asks_for_python = declared.is_some() || !cell.imports.is_empty() || !cell.commands.is_empty();
+        let glibc = minimal::glibc()?;
+        // Looking for a Python can be a fifth of such a cell's time.
+        if !asks_for_python
+            && wheels::look_like_libraries(&cell.packages)
+            && let Ok(packages) = install(cell, glibc.clone(), None, progress).await
+            && !packages.needs_python
+        {
+            return Ok((packages, None));
+        }
+        let cache = Cache::locate()?;
+        let python = self.pythons.get(format!("{declared:?}"), python::find(&cache, declared, progress)).await?;
+        let packages = install(cell, glibc, Some(python.version.clone()), progress).await?;
+        let needed = asks_for_python || packages.needs_python;
+        Ok((packages, needed.then_some(python)))
     }
 }
 

@@ -1,7 +1,10 @@
 //! Wheels as cells, from a folder of wheels that hold the stand-in libraries.
 
+use std::env;
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use crate::support::image::Root;
 use crate::support::{Run, STAND_IN_CHECKS, Workspace, engine, needs, stand_in, uv};
@@ -27,18 +30,18 @@ fn with_wheel() -> Workspace {
     workspace
 }
 
-fn run(workspace: &Workspace, rest: &str, docker_host: Option<&str>) -> Run {
+fn command(workspace: &Workspace, rest: &str) -> Command {
     workspace.write(
         "matrix.yaml",
         format!("packages: ['nvidia-cudnn-cu12=={{{{ cudnn }}}}.*']\nextra_index: ./wheels\n{rest}"),
     );
     let mut command = workspace.command(&["run", "matrix.yaml", "--gpus", "inherit", "--checks", STAND_IN_CHECKS]);
+    command.env("PIP_NO_INDEX", "1").env("UV_NO_CONFIG", "1").env_remove("PIP_FIND_LINKS");
     command
-        .env("PIP_NO_INDEX", "1")
-        .env("UV_NO_CONFIG", "1")
-        .env_remove("PIP_FIND_LINKS")
-        .envs(docker_host.map(|it| ("DOCKER_HOST", it)));
-    workspace.finish(command.output().unwrap())
+}
+
+fn run(workspace: &Workspace, rest: &str, docker_host: Option<&str>) -> Run {
+    workspace.finish(command(workspace, rest).envs(docker_host.map(|it| ("DOCKER_HOST", it))).output().unwrap())
 }
 
 #[test]
@@ -49,6 +52,23 @@ fn wheels_run_on_the_minimal_image_and_a_set_that_does_not_resolve_fails_alone()
     let cell = run.cell(1);
     assert_eq!([&cell.0["verdict"], &cell.0["packages"]["nvidia-cudnn-cu12"]], ["pass", "9.5.1.17"]);
     assert!(cell.0["image"]["reference"].as_str().unwrap().starts_with("gpuvet-minimal:"));
+}
+
+#[test]
+fn library_wheels_that_were_met_before_start_no_python() {
+    needs!(engine().and(uv()));
+    let workspace = with_wheel();
+    let started = workspace.path("started");
+    let python = workspace.write("bin/python3", format!("#!/bin/sh\n: >{}\n", started.display()));
+    fs::set_permissions(&python, fs::Permissions::from_mode(0o755)).unwrap();
+    let starts_python = || {
+        let mut command = command(&workspace, "matrix: {cudnn: [9.5]}");
+        command.env("PATH", format!("{}:{}", workspace.path("bin").display(), env::var("PATH").unwrap()));
+        workspace.finish(command.output().unwrap()).exits(0);
+        fs::remove_file(&started).is_ok()
+    };
+    assert!(starts_python(), "uv needs one");
+    assert!(!starts_python());
 }
 
 #[test]

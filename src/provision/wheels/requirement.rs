@@ -39,7 +39,11 @@ impl Wanted {
 
     /// Whether it may override a dependency. One whose marker is false would delete the dependency.
     pub fn is_pin(&self) -> bool {
-        !self.versions.is_empty() && self.marker.is_empty()
+        !self.versions.is_empty() && !self.has_marker()
+    }
+
+    pub fn has_marker(&self) -> bool {
+        !self.marker.is_empty()
     }
 
     pub fn line(&self) -> String {
