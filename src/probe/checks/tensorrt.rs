@@ -10,6 +10,7 @@ use crate::model::check_id::CheckId;
 use crate::model::component::Component;
 use crate::model::device::ComputeCapability;
 use crate::model::protocol::{GpuUse, Outcome, Skip};
+use crate::probe::bindings::driver::Gpu;
 use crate::probe::bindings::tensorrt::{Network, TensorRt};
 use crate::probe::context::{Checked, Context};
 use crate::probe::oracle::encoding::encode;
@@ -57,19 +58,18 @@ impl Engines {
         let mut precisions = TENSORRT_PRECISIONS.into_iter().map(|(name, dtype)| (tensorrt_ids(name), dtype));
         let ([build_id, _], dtype) =
             precisions.find(|(ids, _)| ids.iter().any(|it| it.as_str() == id.base())).ok_or_else(|| unknown(id))?;
-        if let Some(gpu) = gpu
-            && let Some(reason) = dtype.lacking_on(gpu.capability()?)
-        {
+        let capability = gpu.map(Gpu::capability).transpose()?;
+        if let Some(reason) = capability.and_then(|it| dtype.lacking_on(it)) {
             return Ok(Outcome::Skipped(Skip::Unsupported(reason)));
         }
         let seed = build_id.on(id.stack());
-        let serialized = once(self.serialized.entry(seed.clone()).or_default(), || build(tensorrt, &seed, dtype))?;
+        let serialized = once(self.serialized.entry(seed.clone()).or_default(), || build(tensorrt, &seed, dtype, capability))?;
         if *id == seed {
             return Ok(Outcome::Worked(format!("built and serialized an engine of {} bytes", serialized.len())));
         }
 
         let for_rtx = context.load(Component::TensorRt)?.1.major() == 1;
-        if for_rtx && context.gpu()?.capability()? == ComputeCapability::new(7, 5) {
+        if for_rtx && capability == Some(ComputeCapability::new(7, 5)) {
             let reason =
                 "TensorRT for RTX builds for compute capability 7.5 only when asked to, which gpuvet cannot do";
             return Ok(Outcome::Skipped(Skip::Unsupported(reason.to_owned())));
@@ -86,11 +86,12 @@ impl Engines {
     }
 }
 
-fn build(tensorrt: &TensorRt, seed: &CheckId, dtype: Dtype) -> Checked<Vec<u8>> {
+fn build(tensorrt: &TensorRt, seed: &CheckId, dtype: Dtype, gpu: Option<ComputeCapability>) -> Checked<Vec<u8>> {
     let operands = network::trial(seed, dtype, Pattern::Exact).operands;
     let (filter, matrix) = (&encode(&operands[1], dtype), &encode(&operands[2], dtype));
     Ok(tensorrt.build(&Network {
         dtype,
+        gpu,
         convolution: network::CONVOLUTION,
         filter,
         matrix_dims: network::MATRIX_DIMS,

@@ -40,8 +40,8 @@ pub struct Abi {
     /// With `set_type`, how a network that is not strongly typed asks for fp16.
     pub set_flag: Option<usize>,
     pub set_type: Option<usize>,
-    /// `BuilderFlag::kPREFER_PRECISION_CONSTRAINTS`. Without it the builder times f32 kernels too, and may choose them.
-    pub prefer_precision: Option<i32>,
+    /// `BuilderFlag::kOBEY_PRECISION_CONSTRAINTS`. Without it the builder times f32 kernels too, and may choose them.
+    pub obey_precision: Option<i32>,
     pub deserialize_cuda_engine: usize,
     pub create_execution_context: usize,
     pub set_tensor_address: usize,
@@ -59,7 +59,7 @@ const V8: Abi = Abi {
     add_constant: 28,
     set_flag: Some(15),
     set_type: Some(6),
-    prefer_precision: Some(11),
+    obey_precision: Some(10),
     deserialize_cuda_engine: 2,
     create_execution_context: 11,
     set_tensor_address: 32,
@@ -77,7 +77,7 @@ const V10: Abi = Abi {
     add_constant: 23,
     set_flag: Some(11),
     set_type: Some(6),
-    prefer_precision: None,
+    obey_precision: None,
     deserialize_cuda_engine: 3,
     create_execution_context: 5,
     set_tensor_address: 24,

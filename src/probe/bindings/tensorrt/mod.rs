@@ -13,6 +13,7 @@ use super::driver::{Gpu, Span};
 use super::library::{Handle, Library, raw_call};
 use crate::model::catalog::conv::Shape;
 use crate::model::catalog::dtype::Dtype;
+use crate::model::device::ComputeCapability;
 use crate::model::version::Version;
 use abi::{Abi, Era};
 use object::{Dims, Object, Owned, Weights, failure, method};
@@ -25,6 +26,7 @@ const FIRST: i32 = 0;
 /// `relu(convolution(input, filter)) × matrix`, with weights encoded in `dtype`.
 pub struct Network<'a> {
     pub dtype: Dtype,
+    pub gpu: Option<ComputeCapability>,
     /// Unpadded, with no stride, dilation or groups.
     pub convolution: Shape,
     pub filter: &'a [u8],
@@ -96,7 +98,7 @@ impl TensorRt {
             if let (Dtype::F16, Some(set_flag), Some(set_type)) = (spec.dtype, abi.set_flag, abi.set_type) {
                 method!(config.0, set_flag, (FIRST => i32) -> ());
                 method!(output, set_type, (spec.data_type() => i32) -> ());
-                if let Some(flag) = abi.prefer_precision {
+                if let Some(flag) = self.flag_to_insist(spec) {
                     method!(config.0, set_flag, (flag => i32) -> ());
                 }
             }
@@ -109,6 +111,11 @@ impl TensorRt {
             }
             Ok(std::slice::from_raw_parts(data, size).to_vec())
         }
+    }
+
+    /// The flag that holds each layer to f16, where the release has it and the GPU is sure to have such kernels.
+    fn flag_to_insist(&self, spec: &Network<'_>) -> Option<i32> {
+        self.abi.obey_precision.filter(|_| spec.dtype == Dtype::F16 && spec.gpu.is_some_and(|gpu| gpu.major >= 7))
     }
 
     /// Returns the last layer's output tensor.
@@ -124,7 +131,7 @@ impl TensorRt {
         unsafe {
             let output_of = |call: &str, layer: Handle| {
                 let layer = Object::made_by(call, layer)?;
-                if spec.dtype == Dtype::F16 && abi.prefer_precision.is_some() {
+                if self.flag_to_insist(spec).is_some() {
                     method!(layer, abi::SET_PRECISION, (dtype => i32) -> ());
                     method!(layer, abi::SET_OUTPUT_TYPE, (0 => i32, dtype => i32) -> ());
                 }
