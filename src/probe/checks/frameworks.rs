@@ -18,11 +18,12 @@ use crate::model::version::Version;
 use crate::probe::bindings::versions;
 use crate::probe::context::{Checked, Context};
 use crate::probe::oracle::frameworks::{Problem, patterns, problem};
-use crate::probe::python::{Answer, Python, script_of};
+use crate::probe::python::{Answer, COMPILE_AHEAD, Python, script_of};
 use crate::probe::schedule::{Mobility, Planned};
 
 /// The libraries whose mapped copies are always reported.
 const REPORTED: [Component; 4] = [Component::Cuda, Component::Cublas, Component::Cudnn, Component::Nccl];
+const TORCHVISION: &str = "torchvision";
 
 pub fn planned(framework: Component, plan: &Plan, environment: &Environment) -> Vec<Planned> {
     let Some(python) = environment.python.as_ref().filter(|python| python.frameworks.contains_key(&framework)) else {
@@ -68,7 +69,7 @@ fn mobility(case: &Case) -> Mobility {
     match case.id().case() {
         _ if !is_large => Mobility::Fixed,
         "matmul/f32" | "conv/f32" | "tensorrt" | "nccl" => Mobility::Fixed,
-        "torchvision" | "compile" => Mobility::Urgent,
+        TORCHVISION | "compile" => Mobility::Urgent,
         _ => Mobility::Movable,
     }
 }
@@ -143,7 +144,8 @@ impl Framework {
             None => {
                 context.step(format!("importing {framework}"));
                 let mut python = Python::start(context)?;
-                let answer = python.load(script_of(framework))?;
+                let for_torchvision = context.goal == Some(frameworks::id(Component::Torch, TORCHVISION));
+                let answer = python.load(for_torchvision.then_some(COMPILE_AHEAD), script_of(framework))?;
                 self.build = answer.facts;
                 self.mapped.extend(answer.mapped);
                 context.step("");

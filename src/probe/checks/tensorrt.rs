@@ -63,7 +63,8 @@ impl Engines {
             return Ok(Outcome::Skipped(Skip::Unsupported(reason)));
         }
         let seed = build_id.on(id.stack());
-        let serialized = once(self.serialized.entry(seed.clone()).or_default(), || build(tensorrt, &seed, dtype, capability))?;
+        let serialized =
+            once(self.serialized.entry(seed.clone()).or_default(), || build(tensorrt, &seed, dtype, capability))?;
         if *id == seed {
             return Ok(Outcome::Worked(format!("built and serialized an engine of {} bytes", serialized.len())));
         }

@@ -31,8 +31,13 @@ use worker_handle::WorkerHandle;
 
 /// The driver ends a cell at its timeout. The probe ends itself this much later, in case the driver is gone.
 const GRACE: Duration = Duration::from_secs(30);
-/// Most of a context's start goes on making its work queues. A native check has one stream, so one queue serves.
-const WORK_QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+/// For the native checks, where the image does not set them.
+const NATIVE_DEFAULTS: [(&str, &str); 2] = [
+    // Most of a context's start goes on making its work queues. A native check has one stream, so one queue serves.
+    ("CUDA_DEVICE_MAX_CONNECTIONS", "1"),
+    // TensorRT's builder fills gigabytes, which takes fewer faults in huge pages.
+    ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
+];
 
 pub fn run() -> io::Result<()> {
     let program = env::current_exe()?;
@@ -138,9 +143,8 @@ impl Supervisor<'_> {
             if !stack.search_first.is_empty() {
                 variables.push(("LD_LIBRARY_PATH", ahead_of("LD_LIBRARY_PATH", &stack.search_first)));
             }
-            if env::var_os(WORK_QUEUES).is_none() {
-                variables.push((WORK_QUEUES, "1".into()));
-            }
+            let unset = NATIVE_DEFAULTS.into_iter().filter(|(name, _)| env::var_os(name).is_none());
+            variables.extend(unset.map(|(name, value)| (name, value.into())));
         }
         let assignment =
             Assignment { plan: self.plan.clone(), environment: self.environment.clone(), stack: job.stack.clone() };

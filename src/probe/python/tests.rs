@@ -1,0 +1,61 @@
+//! The compiling ahead, on packages that only bear the frameworks' names.
+
+use std::fs;
+use std::process::Command;
+
+use super::COMPILE_AHEAD;
+
+const FILES: [(&str, &str); 7] = [
+    ("torch/__init__.py", "from . import core"),
+    ("torch/core.py", ""),
+    ("torch/dynamo.py", "import algebra as a, os"),
+    ("torchvision/__init__.py", "import torch\nfrom .ops import (\n    nms,\n)"),
+    ("torchvision/late.py", ""),
+    ("torchvision/ops/__init__.py", ""),
+    ("torchvision/ops/nms.py", "from torch.dynamo import a\nif a: from .. import late"),
+];
+
+/// Imports torchvision, with `between` run when the other process has read its files. Prints the files that this one
+/// compiled for it, and `algebra.ANSWER`; or the error.
+fn import(algebra: &str, between: &str) -> String {
+    let site = tempfile::tempdir().unwrap();
+    for (name, source) in FILES.into_iter().chain([("algebra.py", algebra)]) {
+        let path = site.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, source)).unwrap();
+    }
+    let script = format!(
+        r#"
+import os, sys
+exec(sys.argv[1], {{"__name__": "__main__"}})
+import torch
+os.wait()
+{between}
+compiled = []
+sys.addaudithook(lambda event, given: event == "compile" and compiled.append(os.path.basename(given[1])))
+try:
+    import torchvision, algebra
+    print(compiled, algebra.ANSWER)
+except SyntaxError as error:
+    print(os.path.basename(error.filename), error.lineno)
+"#
+    );
+    let output =
+        Command::new("python3").args(["-B", "-c", &script, COMPILE_AHEAD]).current_dir(&site).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn only_what_could_not_be_foreseen_is_compiled_on_import() {
+    assert_eq!(import("ANSWER = 1", ""), "['late.py'] 1\n");
+}
+
+#[test]
+fn a_file_that_has_changed_since_is_compiled_afresh() {
+    assert_eq!(import("ANSWER = 1", "open('algebra.py', 'w').write('ANSWER = 2')"), "['algebra.py', 'late.py'] 2\n");
+}
+
+#[test]
+fn a_file_that_does_not_compile_fails_its_import() {
+    assert_eq!(import("\n(", ""), "algebra.py 2\n");
+}
