@@ -112,6 +112,7 @@ fn with_fake(workspace: &Workspace, framework: &str, source: &str, arguments: &[
         .env_clear()
         .env("PATH", python)
         .env("PYTHONPATH", workspace.path("site"))
+        .env("TMPDIR", workspace.write("tmp/mine", "").parent().unwrap())
         .env("LD_LIBRARY_PATH", workspace.path("lib"));
     Some(workspace.finish(command.output().unwrap()))
 }
@@ -134,6 +135,15 @@ fn a_framework_that_hangs_on_its_way_to_the_gpu_costs_one_check() {
         return;
     };
     assert_eq!(run.exits(1).cell(0).findings(), ["fail cupy/device timeout"]);
+}
+
+#[test]
+fn a_local_run_leaves_no_compiler_cache_behind() {
+    let workspace = Workspace::new();
+    let source = "import os\nos.makedirs(os.environ['CUPY_CACHE_DIR'])";
+    let Some(run) = with_fake(&workspace, "cupy", source, &["--gpus", "none"]) else { return };
+    assert_eq!(run.exits(0).cell(0).check("cupy/import")["status"], "pass");
+    assert_eq!(std::fs::read_dir(workspace.path("tmp")).unwrap().count(), 1);
 }
 
 #[test]

@@ -4,10 +4,11 @@
 mod tests;
 
 use std::collections::BTreeMap;
+use std::env;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use serde::Deserialize;
@@ -75,6 +76,10 @@ impl Python {
         // A machine that only lends its interpreter must not lend its packages.
         command.args((context.plan().search == Search::PackagesOnly).then_some("-S"));
         command.args(["-B", "-u", "-c", include_str!("scripts/harness.py")]).envs(SETTINGS);
+        // Python may be killed before it can tidy up. Outside a container, the probe's own folder is sure to be removed.
+        if context.plan().search != Search::Everywhere {
+            command.args(env::current_exe().ok().as_deref().and_then(Path::parent));
+        }
         let (socket, theirs) = UnixStream::pair().map_err(|error| Outcome::Unable(error.to_string()))?;
         let child = command.stdin(OwnedFd::from(theirs)).spawn();
         let child = child.map_err(|error| Outcome::Failed(format!("cannot run {}: {error}", executable.display())))?;

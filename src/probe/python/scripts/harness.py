@@ -148,7 +148,7 @@ def main() -> None:
     os.register_at_fork(after_in_child=lambda: os.dup2(0, channel))
     if not os.access(os.environ.get("TMPDIR", "/tmp"), os.W_OK):
         os.environ["TMPDIR"] = "/dev/shm"
-    scratch = tempfile.mkdtemp(prefix="gpuvet-")
+    scratch = tempfile.mkdtemp(prefix="gpuvet-", dir=sys.argv.pop() if sys.argv[1:] else None)
     os.environ.update({name: os.path.join(scratch, name) for name in CACHES})
     try:
         with open(channel, "rb") as incoming, open(channel, "wb", closefd=False) as outgoing:
