@@ -35,10 +35,13 @@ fn can_move(check: &Planned) -> bool {
 }
 
 impl<'a> Queue<'a> {
-    /// A framework outlasts the native checks, whose helpers would only slow it. Beside one they get a third of the cores.
+    /// A framework or a TensorRT build outlasts the native checks, whose helpers would only slow it. Beside one they
+    /// get a third of the cores.
     pub fn for_all(jobs: &'a [Job], cores: usize) -> Vec<Self> {
-        let has_framework = jobs.iter().any(|job| job.stack.is_none() && job.checks.iter().any(can_move));
-        let share = |job: &Job| if has_framework && job.stack.is_some() { cores / 3 } else { cores };
+        let is_framework = |job: &Job| job.stack.is_none() && job.checks.iter().any(can_move);
+        let builds = |job: &Job| job.checks.iter().any(|it| it.takes_a_turn && it.skip.is_none());
+        let outlasted = jobs.iter().any(|job| is_framework(job) || builds(job));
+        let share = |job: &Job| if outlasted && job.stack.is_some() { cores / 3 } else { cores };
         jobs.iter().map(|job| Self::new(job, share(job))).collect()
     }
 
@@ -114,11 +117,13 @@ mod tests {
     }
 
     #[test]
-    fn native_jobs_leave_cores_to_a_framework() {
+    fn native_jobs_leave_cores_to_a_build_or_a_framework() {
         let stack = Stack { kind: StackKind::Loader, libraries: Default::default(), search_first: Vec::new() };
-        let jobs = [Job { stack: Some(stack), ..job() }, job()];
+        let build = Job::new(Some(&stack), vec![Planned::new(CheckId::new("a/build")).in_turn()]);
+        let jobs = [build, Job { stack: Some(stack), ..job() }, job()];
         let helpers = |jobs| Queue::for_all(jobs, 9).iter().map(|it| it.helpers).collect::<Vec<_>>();
-        assert_eq!(helpers(&jobs[..1]), [3]);
-        assert_eq!(helpers(&jobs), [1, 3]);
+        assert_eq!(helpers(&jobs[1..2]), [3]);
+        assert_eq!(helpers(&jobs[..2]), [0, 1]);
+        assert_eq!(helpers(&jobs[1..]), [1, 3]);
     }
 }
