@@ -8,7 +8,7 @@ use crate::support::{Workspace, engine, needs};
 /// Three cells at once. Gives a pair of brackets for each build, as they began and ended.
 fn builds(entrypoint: &str) -> String {
     let root = Root::glibc().stand_ins().stand_ins_in("/trt", &["libnvinfer.so.8"]).program("/bin/sh");
-    let root = root.file("/start", &format!("#!/bin/sh\n{entrypoint}\n"));
+    let root = root.file("/start", format!("#!/bin/sh\n{entrypoint}\n"));
     let (image, workspace) = (root.import(&["ENV LD_LIBRARY_PATH=/trt", r#"ENTRYPOINT ["/start"]"#]), Workspace::new());
     let noted = workspace.write("shared/builds", "");
     let matrix = format!(
