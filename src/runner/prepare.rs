@@ -158,7 +158,7 @@ impl Runner<'_> {
         let glibc = minimal::glibc()?;
         // Looking for a Python can be a fifth of such a cell's time.
         if !asks_for_python
-            && wheels::look_like_libraries(&cell.packages)
+            && wheels::are_known_libraries(&cell.packages)
             && let Ok(packages) = install(cell, glibc.clone(), None, progress).await
             && !packages.needs_python
         {

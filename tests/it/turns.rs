@@ -3,35 +3,39 @@
 use std::fs;
 
 use crate::support::image::Root;
-use crate::support::{Workspace, engine, needs};
+use crate::support::{Run, Workspace, engine, needs};
 
-/// Three cells at once. Gives a pair of brackets for each build, as they began and ended.
-fn builds(entrypoint: &str) -> String {
+/// Three cells at once, whose builds make nothing. Also gives a pair of brackets for each build, as they began and ended.
+fn builds(entrypoint: &str, fault: &str, flags: &[&str]) -> (Run, String) {
     let root = Root::glibc().stand_ins().stand_ins_in("/trt", &["libnvinfer.so.8"]).program("/bin/sh");
     let root = root.file("/start", format!("#!/bin/sh\n{entrypoint}\n"));
     let (image, workspace) = (root.import(&["ENV LD_LIBRARY_PATH=/trt", r#"ENTRYPOINT ["/start"]"#]), Workspace::new());
     let noted = workspace.write("shared/builds", "");
     let matrix = format!(
-        "image: {image}\ngpus: inherit\nmatrix: {{copy: [1, 2, 3]}}\ncontainer:\n  \
-         env: {{STAND_IN_TENSORRT: 8503, STAND_IN_BUILDS: /shared/builds}}\n  mounts: ['{}:/shared:rw']",
+        "image: {image}\ngpus: inherit\nmatrix: {{copy: [1, 2, 3]}}\ncontainer:\n  mounts: ['{}:/shared:rw']\n  \
+         env: {{STAND_IN_TENSORRT: 8503, STAND_IN_BUILDS: /shared/builds, STAND_IN_FAULT: {fault}}}",
         noted.parent().unwrap().display()
     );
-    let run = workspace.run(&matrix, &["--checks", "tensorrt", "--jobs", "3"]).exits(1);
-    for index in 0..3 {
-        assert_eq!(run.cell(index).with_status("error"), [""; 0]);
-        assert!(run.cell(index).message("tensorrt/fp32/build").contains("createNetworkV2 failed"));
-    }
-    fs::read_to_string(noted).unwrap()
+    let run = workspace.run(&matrix, &[&["--checks", "tensorrt", "--jobs", "3"], flags].concat()).exits(1);
+    (run, fs::read_to_string(noted).unwrap())
 }
 
 #[test]
 fn no_two_cells_build_at_once() {
     needs!(engine());
-    assert_eq!(builds(r#"exec "$@""#), "()".repeat(6));
+    assert_eq!(builds(r#"exec "$@""#, "none", &[]).1, "()".repeat(6));
 }
 
 #[test]
 fn a_probe_that_cannot_hear_gpuvet_builds_without_a_turn() {
     needs!(engine());
-    assert_eq!(builds(r#"exec "$@" </dev/null"#).matches('(').count(), 6);
+    assert_eq!(builds(r#"exec "$@" </dev/null"#, "none", &[]).1.matches('(').count(), 6);
+}
+
+#[test]
+fn a_builder_that_hangs_costs_one_check() {
+    needs!(engine());
+    let (run, noted) = builds(r#"exec "$@""#, "hang", &["--only", "copy=1", "--check-timeout", "5s"]);
+    assert_eq!(run.cell(0).findings(), ["fail tensorrt/fp32/build timeout"]);
+    assert_eq!(noted, "(");
 }

@@ -138,7 +138,7 @@ int cudnnConvolutionForward(void *handle, void *alpha, int *xd, float *x, int *w
  * ends, and makes nothing. */
 static void *build_nothing(void) {
     int file = open(getenv("STAND_IN_BUILDS"), O_WRONLY | O_APPEND);
-    dprintf(file, "("), usleep(700000), dprintf(file, ")");
+    dprintf(file, "("), usleep(fault("hang") ? 1000000000 : 700000), dprintf(file, ")");
     return NULL;
 }
 static void destroy(void) {}

@@ -29,8 +29,8 @@ pub fn planned(stack: &StackPlan) -> Vec<Planned> {
         let infer = infer.on_gpu().needing(&build);
         (build, infer)
     });
-    let (builds, inferences) = pairs.into_iter().unzip();
-    [vec![init], builds, inferences].concat()
+    let [(first, first_inference), (second, second_inference)] = pairs;
+    vec![init, first.repeated_by_the_rest(), second, first_inference, second_inference]
 }
 
 #[derive(Default)]

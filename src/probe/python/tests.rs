@@ -56,6 +56,11 @@ fn a_file_that_has_changed_since_is_compiled_afresh() {
 }
 
 #[test]
+fn the_loader_still_takes_keywords() {
+    assert_eq!(import("ANSWER = 1", "torch.__loader__.source_to_code(data='', path='a')"), "['late.py'] 1\n");
+}
+
+#[test]
 fn a_file_that_does_not_compile_fails_its_import() {
     assert_eq!(import("\n(", ""), "algebra.py 2\n");
 }

@@ -32,10 +32,10 @@ impl<'a> Lane<'a> {
     }
 
     pub fn run(mut self, role: Role) {
-        let Supervisor { input, events, plan, .. } = self.supervisor;
+        let Supervisor { input, events, .. } = self.supervisor;
         while let Some(check) = self.queue.take(role) {
             let (start, (outcome, output)) = match self.get_ready(check) {
-                Ok(()) if check.takes_a_turn => input.in_turn(&check.id, events, plan.timeout / 4, || self.time(check)),
+                Ok(()) if check.takes_a_turn => input.in_turn(&check.id, events, || self.time(check)),
                 Ok(()) => self.time(check),
                 Err(seen) => (Instant::now(), seen),
             };

@@ -45,7 +45,7 @@ pub fn run() -> io::Result<()> {
     if let Some(packages) = &plan.packages {
         put_first(packages);
     }
-    let input = Input::listen();
+    let input = Input::listen(plan.timeout / 4);
     end_after(plan.timeout + GRACE);
     let events = Events::new(plan.token.clone());
     events.emit(&Event::Hello);

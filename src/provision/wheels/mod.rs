@@ -67,10 +67,9 @@ impl Record {
     }
 }
 
-/// Whether they are likely to resolve to the same libraries for any Python, and to need none.
-pub fn look_like_libraries(packages: &Packages) -> bool {
-    let is_library = |it: Wanted| site::is_library_name(&it.name) && !it.has_marker();
-    packages.requirements.iter().all(|text| Wanted::parse(text).is_ok_and(is_library))
+/// Whether they are sure to resolve to the same libraries for any Python.
+pub fn are_known_libraries(packages: &Packages) -> bool {
+    packages.requirements.iter().all(|text| Wanted::parse(text).is_ok_and(|it| it.is_known_library()))
 }
 
 /// A request that was met before is answered from the cache, with no process and no network.

@@ -13,6 +13,11 @@ static SHAPE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("the pattern is valid")
 });
 
+static LIBRARY: LazyLock<Regex> = LazyLock::new(|| {
+    let nvidia = "cuda-runtime|cuda-nvrtc|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvjitlink";
+    Regex::new(&format!("^(nvidia-({nvidia})(-cu[0-9]+)?|tensorrt.*-libs)$")).expect("the pattern is valid")
+});
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Wanted {
     /// Normalised.
@@ -39,11 +44,12 @@ impl Wanted {
 
     /// Whether it may override a dependency. One whose marker is false would delete the dependency.
     pub fn is_pin(&self) -> bool {
-        !self.versions.is_empty() && !self.has_marker()
+        !self.versions.is_empty() && self.marker.is_empty()
     }
 
-    pub fn has_marker(&self) -> bool {
-        !self.marker.is_empty()
+    /// Whether it asks, whatever the Python, for one of NVIDIA's wheels that hold only native libraries.
+    pub fn is_known_library(&self) -> bool {
+        LIBRARY.is_match(&self.name) && self.marker.is_empty()
     }
 
     pub fn line(&self) -> String {
@@ -76,6 +82,13 @@ mod tests {
             let wanted = Wanted::parse(text).unwrap();
             assert_eq!((wanted.line().as_str(), wanted.is_pin()), (line, is_pin));
         }
+    }
+
+    #[test]
+    fn nvidias_python_packages_are_not_taken_for_libraries() {
+        let known = |text| Wanted::parse(text).unwrap().is_known_library();
+        assert_eq!(["nvidia_cudnn_cu12==9.*", "nvidia-cublas", "tensorrt-cu12-libs"].map(known), [true; 3]);
+        assert_eq!(["nvidia-cudnn-frontend", "tensorrt", "nvidia-nccl; python_version<'3.9'"].map(known), [false; 3]);
     }
 
     #[test]

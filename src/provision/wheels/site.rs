@@ -20,17 +20,16 @@ pub struct Wheel {
 impl Wheel {
     /// Whether it is one of NVIDIA's wheels of native libraries, which are of use without Python.
     pub fn is_library(&self) -> bool {
+        let named = self.name.starts_with("nvidia-")
+            || self.name == "cuda-toolkit"
+            || (self.name.starts_with("tensorrt") && self.name.ends_with("-libs"));
         let is_python = |path: &str| {
             (path.ends_with(".py") && !path.ends_with("/__init__.py"))
                 || path.contains(".cpython-")
                 || path.contains(".abi3.")
         };
-        is_library_name(&self.name) && !self.files.iter().any(|(path, _)| is_python(path))
+        named && !self.files.iter().any(|(path, _)| is_python(path))
     }
-}
-
-pub fn is_library_name(name: &str) -> bool {
-    name.starts_with("nvidia-") || name == "cuda-toolkit" || (name.starts_with("tensorrt") && name.ends_with("-libs"))
 }
 
 pub fn wheels(site: &Path) -> io::Result<Vec<Wheel>> {

@@ -36,6 +36,11 @@ pub fn take_errors() -> String {
     std::mem::take(&mut *ERRORS.lock().unwrap_or_else(PoisonError::into_inner)).join("; ")
 }
 
+/// Work that succeeded may have logged errors, which must not pass for the cause of a later failure.
+pub fn forget_errors() {
+    take_errors();
+}
+
 unsafe extern "C" fn log(_this: Handle, severity: i32, message: *const c_char) {
     if severity > WARNING {
         return;

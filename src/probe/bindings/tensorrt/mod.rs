@@ -76,6 +76,7 @@ impl TensorRt {
 
     /// The serialized engine.
     pub fn build(&self, spec: &Network<'_>) -> Result<Vec<u8>> {
+        logger::forget_errors();
         let builder = self.spare_builder.take().map_or_else(|| self.builder(), Ok)?;
         self.build_with(&builder, spec).inspect(|_| self.spare_builder.set(Some(builder)))
     }
@@ -166,6 +167,7 @@ impl TensorRt {
     /// Loads a serialized engine in a runtime of its own, with no builder there to lend it kernels.
     pub fn load(&self, plan: &[u8]) -> Result<Engine> {
         self.spare_builder.take();
+        logger::forget_errors();
         let abi = self.abi;
         // SAFETY: this release's slots and signatures. The trailing null is 8 and 9's plugin factory, and the zero is
         // the static allocation strategy from 10 on; a release without that parameter ignores its register.

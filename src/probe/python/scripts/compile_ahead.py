@@ -95,11 +95,11 @@ def compile_ahead(module: str, after: str) -> None:
     pipe, compile_now = os.fdopen(reader, "rb"), SourceFileLoader.source_to_code
     compiled: dict[str, tuple[bytes, CodeType]] = {}
 
-    def source_to_code(loader: Any, source: Any, path: Any, *more: Any, **options: Any) -> CodeType:
+    def source_to_code(self: Any, data: Any, path: Any, *more: Any, **options: Any) -> CodeType:
         if path == first:
             compiled.update(receive(pipe))
         known, code = compiled.pop(path, (None, None))
-        return code if code and known == source and not options else compile_now(loader, source, path, *more, **options)
+        return code if code and known == data and not options else compile_now(self, data, path, *more, **options)
 
     SourceFileLoader.source_to_code = source_to_code  # type: ignore[assignment,method-assign]
 
