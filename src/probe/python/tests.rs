@@ -8,14 +8,14 @@ use super::COMPILE_AHEAD;
 const FILES: [(&str, &str); 7] = [
     ("torch/__init__.py", "from . import core"),
     ("torch/core.py", ""),
-    ("torch/dynamo.py", "import algebra as a, os"),
+    ("torch/dynamo.py", "try:\n    import algebra as a, os\nexcept ImportError: pass"),
     ("torchvision/__init__.py", "import torch\nfrom .ops import (\n    nms,\n)"),
     ("torchvision/late.py", ""),
     ("torchvision/ops/__init__.py", ""),
-    ("torchvision/ops/nms.py", "from torch.dynamo import a\nif a: from .. import late"),
+    ("torchvision/ops/nms.py", "from torch.dynamo import a\ndef load():\n    from .. import late\nload()"),
 ];
 
-/// Imports torchvision, with `between` run when the other process has read its files. Prints the files that this one
+/// Imports torchvision, with `between` run when the files have been read. Prints the files that this one
 /// compiled for it, and `algebra.ANSWER`; or the error.
 fn import(algebra: &str, between: &str) -> String {
     let site = tempfile::tempdir().unwrap();

@@ -1,4 +1,4 @@
-"""Has a second process compile what torchvision will import, while this one imports PyTorch.
+"""Has other processes compile what torchvision will import, while this one imports PyTorch.
 
 In an image with no `.pyc` files, compiling is most of that import. The import itself is Python's own: it finds and
 reads each file, and gets code from here only for the very bytes that it read.
@@ -16,7 +16,10 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType
 from typing import IO, Any, Iterator
 
-IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*|.*)", re.MULTILINE)
+# Enough to be done before PyTorch is.
+PROCESSES = 3
+# An import at a module's top level, or that opens a `try` or an `if` there.
+IMPORT = re.compile(r"\n(?:(?:try|if (?!.*TYPE_CHECKING).*):\n +)?(?:from ([\w.]+) )?import (\([^)]*|[^#\n]*)")
 
 
 @lru_cache(maxsize=None)
@@ -41,7 +44,7 @@ def uncompiled(spec: ModuleSpec | None) -> str | None:
 
 def imported_by(source: str, package: str) -> Iterator[str]:
     """A guess at the modules that the source imports as it loads. Most of the names are of no module."""
-    for origin, names in IMPORT.findall(source):
+    for origin, names in IMPORT.findall("\n" + source):
         if origin.startswith("."):
             level = len(origin) - len(origin.lstrip("."))
             origin = f"{package.rsplit('.', level - 1)[0]}.{origin[level:]}".rstrip(".")
@@ -65,14 +68,27 @@ def sources(root: str, seen: set[str]) -> Iterator[tuple[str, bytes]]:
             waiting += [name.rpartition(".")[0], *imported_by(source.decode("latin-1"), spec.parent or "")]
 
 
-def compile_all(module: str, after: str) -> dict[str, tuple[bytes, CodeType]]:
+def compiled_from(files: list[tuple[str, bytes]]) -> Iterator[tuple[str, tuple[bytes, CodeType]]]:
+    for path, source in files:
+        # The import meets the error itself, if it needs that file.
+        with contextlib.suppress(SyntaxError, ValueError):
+            yield path, (source, compile(source, path, "exec", dont_inherit=True))
+
+
+def send(module: str, after: str, pipes: list[tuple[int, int]]) -> None:
+    """Lists the files, and then becomes one process a pipe, each of which compiles its share."""
     seen: set[str] = set()
     list(sources(after, seen))
-    return {path: (source, compile(source, path, "exec", dont_inherit=True)) for path, source in sources(module, seen)}
+    files = list(sources(module, seen))
+    share = next((index for index in range(1, len(pipes)) if os.fork() == 0), 0)
+    with open(os.dup(pipes[share][1]), "wb") as out:
+        for end in sum(pipes, ()):
+            os.close(end)
+        out.write(marshal.dumps(list(compiled_from(files[share :: len(pipes)]))))
 
 
 def receive(pipe: IO[bytes]) -> dict[str, tuple[bytes, CodeType]]:
-    """Gives nothing if the other process failed. The import then meets the cause itself, if it matters."""
+    """Gives nothing if the sender failed."""
     try:
         return dict(marshal.loads(pipe.read()))
     except (EOFError, ValueError):
@@ -83,25 +99,24 @@ def compile_ahead(module: str, after: str) -> None:
     first = uncompiled(find(module))
     if not first:
         return
-    reader, writer = os.pipe()
+    pipes = [os.pipe() for _ in range(PROCESSES)]
     if os.fork() == 0:
         try:
-            os.close(reader)
-            with open(writer, "wb") as out:
-                out.write(marshal.dumps(compile_all(module, after)))
+            send(module, after, pipes)
         finally:
             os._exit(0)
-    os.close(writer)
-    pipe, compile_now = os.fdopen(reader, "rb"), SourceFileLoader.source_to_code
+    for _, writer in pipes:
+        os.close(writer)
+    readers, compile_now = [os.fdopen(reader, "rb") for reader, _ in pipes], SourceFileLoader.source_to_code
     compiled: dict[str, tuple[bytes, CodeType]] = {}
 
     def source_to_code(self: Any, data: Any, path: Any, *more: Any, **options: Any) -> CodeType:
-        if path == first:
-            compiled.update(receive(pipe))
+        for reader in readers if path == first else ():
+            compiled.update(receive(reader))
         known, code = compiled.pop(path, (None, None))
         return code if code and known == data and not options else compile_now(self, data, path, *more, **options)
 
-    SourceFileLoader.source_to_code = source_to_code  # type: ignore[assignment,method-assign]
+    SourceFileLoader.source_to_code = source_to_code  # type: ignore[method-assign]
 
 
 if __name__ == "__main__":
