@@ -15,9 +15,9 @@ const FILES: [(&str, &str); 7] = [
     ("torchvision/ops/nms.py", "from torch.dynamo import a\ndef load():\n    from .. import late\nload()"),
 ];
 
-/// Imports torchvision, with `between` run when the files have been read. Prints the files that this one
-/// compiled for it, and `algebra.ANSWER`; or the error.
-fn import(algebra: &str, between: &str) -> String {
+/// Imports torchvision, with `before` run first, and `between` when the files have been read. Prints the files
+/// that this process compiled for it, and `algebra.ANSWER`; or the error.
+fn import(algebra: &str, before: &str, between: &str) -> String {
     let site = tempfile::tempdir().unwrap();
     for (name, source) in FILES.into_iter().chain([("algebra.py", algebra)]) {
         let path = site.path().join(name);
@@ -25,10 +25,12 @@ fn import(algebra: &str, between: &str) -> String {
     }
     let script = format!(
         r#"
-import os, sys
+import compileall, glob, os, sys
+{before}
 exec(sys.argv[1], {{"__name__": "__main__"}})
 import torch
-os.wait()
+try: os.wait()
+except ChildProcessError: print("alone", end=" ")
 {between}
 compiled = []
 sys.addaudithook(lambda event, given: event == "compile" and compiled.append(os.path.basename(given[1])))
@@ -47,20 +49,31 @@ except SyntaxError as error:
 
 #[test]
 fn only_what_could_not_be_foreseen_is_compiled_on_import() {
-    assert_eq!(import("ANSWER = 1", ""), "['late.py'] 1\n");
+    assert_eq!(import("ANSWER = 1", "", ""), "['late.py'] 1\n");
 }
 
 #[test]
 fn a_file_that_has_changed_since_is_compiled_afresh() {
-    assert_eq!(import("ANSWER = 1", "open('algebra.py', 'w').write('ANSWER = 2')"), "['algebra.py', 'late.py'] 2\n");
+    assert_eq!(
+        import("ANSWER = 1", "", "open('algebra.py', 'w').write('ANSWER = 2')"),
+        "['algebra.py', 'late.py'] 2\n"
+    );
 }
 
 #[test]
 fn the_loader_still_takes_keywords() {
-    assert_eq!(import("ANSWER = 1", "torch.__loader__.source_to_code(data='', path='a')"), "['late.py'] 1\n");
+    assert_eq!(import("ANSWER = 1", "", "torch.__loader__.source_to_code(data='', path='a')"), "['late.py'] 1\n");
 }
 
 #[test]
 fn a_file_that_does_not_compile_fails_its_import() {
-    assert_eq!(import("\n(", ""), "algebra.py 2\n");
+    assert_eq!(import("\n(", "", ""), "algebra.py 2\n");
+}
+
+#[test]
+fn current_bytecode_is_left_to_python_and_stale_bytecode_is_not() {
+    let compile = "compileall.compile_dir('.', quiet=1)";
+    assert_eq!(import("ANSWER = 1", compile, ""), "alone [] 1\n");
+    let reset_times = format!("{compile}; [os.utime(it, (1, 1)) for it in glob.glob('**/*.py', recursive=True)]");
+    assert_eq!(import("ANSWER = 1", &reset_times, ""), "['late.py'] 1\n");
 }

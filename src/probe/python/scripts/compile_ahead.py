@@ -1,6 +1,6 @@
 """Has other processes compile what torchvision will import, while this one imports PyTorch.
 
-In an image with no `.pyc` files, compiling is most of that import. The import itself is Python's own: it finds and
+In an image with no current `.pyc` files, compiling is most of that import. The import itself is Python's own: it finds and
 reads each file, and gets code from here only for the very bytes that it read.
 """
 
@@ -11,6 +11,7 @@ import importlib.util
 import marshal
 import os
 import re
+import struct
 from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType
@@ -35,10 +36,21 @@ def find(name: str) -> ModuleSpec | None:
         return None
 
 
+def is_current(cached: str, source: str) -> bool:
+    """Whether Python would use this `.pyc`. Builds that reset files' times leave ones that it would not."""
+    try:
+        with open(cached, "rb") as file:
+            magic, by_hash, time, size = struct.unpack("<4sIII", file.read(16))
+        stat = os.stat(source)
+    except (OSError, struct.error):
+        return False
+    return magic == importlib.util.MAGIC_NUMBER and (by_hash or (time, size) == (int(stat.st_mtime), stat.st_size))
+
+
 def uncompiled(spec: ModuleSpec | None) -> str | None:
-    """The module's source file, if that has no `.pyc`."""
-    if spec and isinstance(spec.loader, SourceFileLoader) and not os.path.exists(spec.cached or ""):
-        return spec.origin
+    """The module's source file, if importing would have to compile it."""
+    if spec and isinstance(spec.loader, SourceFileLoader) and not is_current(spec.cached or "", spec.loader.path):
+        return spec.loader.path
     return None
 
 
