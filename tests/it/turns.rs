@@ -20,16 +20,26 @@ fn builds(entrypoint: &str, fault: &str, flags: &[&str]) -> (Run, String) {
     (run, fs::read_to_string(noted).unwrap())
 }
 
+/// The brackets, after seeing that each cell got as far as its build, with no error.
+fn brackets(entrypoint: &str) -> String {
+    let (run, noted) = builds(entrypoint, "none", &[]);
+    for index in 0..3 {
+        assert_eq!(run.cell(index).with_status("error"), [""; 0]);
+        assert!(run.cell(index).message("tensorrt/fp32/build").contains("createNetworkV2 failed"));
+    }
+    noted
+}
+
 #[test]
 fn no_two_cells_build_at_once() {
     needs!(engine());
-    assert_eq!(builds(r#"exec "$@""#, "none", &[]).1, "()".repeat(6));
+    assert_eq!(brackets(r#"exec "$@""#), "()".repeat(6));
 }
 
 #[test]
 fn a_probe_that_cannot_hear_gpuvet_builds_without_a_turn() {
     needs!(engine());
-    assert_eq!(builds(r#"exec "$@" </dev/null"#, "none", &[]).1.matches('(').count(), 6);
+    assert_eq!(brackets(r#"exec "$@" </dev/null"#).matches('(').count(), 6);
 }
 
 #[test]
