@@ -29,8 +29,7 @@ import compileall, glob, os, sys
 {before}
 exec(sys.argv[1], {{"__name__": "__main__"}})
 import torch
-try: os.wait()
-except ChildProcessError: print("alone", end=" ")
+os.wait()
 {between}
 compiled = []
 sys.addaudithook(lambda event, given: event == "compile" and compiled.append(os.path.basename(given[1])))
@@ -73,7 +72,16 @@ fn a_file_that_does_not_compile_fails_its_import() {
 #[test]
 fn current_bytecode_is_left_to_python_and_stale_bytecode_is_not() {
     let compile = "compileall.compile_dir('.', quiet=1)";
-    assert_eq!(import("ANSWER = 1", compile, ""), "alone [] 1\n");
+    assert_eq!(import("ANSWER = 1", compile, ""), "[] 1\n");
     let reset_times = format!("{compile}; [os.utime(it, (1, 1)) for it in glob.glob('**/*.py', recursive=True)]");
     assert_eq!(import("ANSWER = 1", &reset_times, ""), "['late.py'] 1\n");
+}
+
+/// Whatever ran in an image's build leaves bytecode for the modules that it imported, and for no others.
+#[test]
+fn bytecode_for_any_one_file_hides_none_of_the_others() {
+    for (name, _) in FILES.into_iter().filter(|(name, _)| !name.ends_with("late.py")) {
+        let compile = format!("compileall.compile_file('{name}', quiet=1)");
+        assert_eq!(import("ANSWER = 1", &compile, ""), "['late.py'] 1\n", "{name}");
+    }
 }

@@ -1,6 +1,6 @@
 """Has other processes compile what torchvision will import, while this one imports PyTorch.
 
-In an image with no current `.pyc` files, compiling is most of that import. The import itself is Python's own: it finds and
+Where an image lacks current `.pyc` files, compiling is most of that import. The import itself is Python's own: it finds and
 reads each file, and gets code from here only for the very bytes that it read.
 """
 
@@ -12,6 +12,7 @@ import marshal
 import os
 import re
 import struct
+import sys
 from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType
@@ -47,13 +48,6 @@ def is_current(cached: str, source: str) -> bool:
     return magic == importlib.util.MAGIC_NUMBER and (by_hash or (time, size) == (int(stat.st_mtime), stat.st_size))
 
 
-def uncompiled(spec: ModuleSpec | None) -> str | None:
-    """The module's source file, if importing would have to compile it."""
-    if spec and isinstance(spec.loader, SourceFileLoader) and not is_current(spec.cached or "", spec.loader.path):
-        return spec.loader.path
-    return None
-
-
 def imported_by(source: str, package: str) -> Iterator[str]:
     """A guess at the modules that the source imports as it loads. Most of the names are of no module."""
     for origin, names in IMPORT.findall("\n" + source):
@@ -66,17 +60,17 @@ def imported_by(source: str, package: str) -> Iterator[str]:
 
 
 def sources(root: str, seen: set[str]) -> Iterator[tuple[str, bytes]]:
-    """The path and content of each uncompiled file that importing `root` leads to."""
+    """The path and content of each uncompiled file that importing `root` leads to, through compiled ones too."""
     waiting = [root]
     while waiting:
         name = waiting.pop()
         spec = find(name) if name and name not in seen else None
         seen.add(name)
-        path = uncompiled(spec)
-        if spec and path:
-            with open(path, "rb") as file:
-                source = file.read()
-            yield path, source
+        if spec and isinstance(spec.loader, SourceFileLoader):
+            path = spec.loader.path
+            source = spec.loader.get_data(path)
+            if not is_current(spec.cached or "", path):
+                yield path, source
             waiting += [name.rpartition(".")[0], *imported_by(source.decode("latin-1"), spec.parent or "")]
 
 
@@ -102,14 +96,14 @@ def send(module: str, after: str, pipes: list[tuple[int, int]]) -> None:
 def receive(pipe: IO[bytes]) -> dict[str, tuple[bytes, CodeType]]:
     """Gives nothing if the sender failed."""
     try:
-        return dict(marshal.loads(pipe.read()))
+        with pipe:
+            return dict(marshal.loads(pipe.read()))
     except (EOFError, ValueError):
         return {}
 
 
 def compile_ahead(module: str, after: str) -> None:
-    first = uncompiled(find(module))
-    if not first:
+    if not find(module):
         return
     pipes = [os.pipe() for _ in range(PROCESSES)]
     if os.fork() == 0:
@@ -119,11 +113,11 @@ def compile_ahead(module: str, after: str) -> None:
             os._exit(0)
     for _, writer in pipes:
         os.close(writer)
-    readers, compile_now = [os.fdopen(reader, "rb") for reader, _ in pipes], SourceFileLoader.source_to_code
+    unread, compile_now = iter([os.fdopen(reader, "rb") for reader, _ in pipes]), SourceFileLoader.source_to_code
     compiled: dict[str, tuple[bytes, CodeType]] = {}
 
     def source_to_code(self: Any, data: Any, path: Any, *more: Any, **options: Any) -> CodeType:
-        for reader in readers if path == first else ():
+        for reader in unread if module in sys.modules else ():
             compiled.update(receive(reader))
         known, code = compiled.pop(path, (None, None))
         return code if code and known == data and not options else compile_now(self, data, path, *more, **options)
