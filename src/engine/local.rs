@@ -139,3 +139,24 @@ impl Engine for Local {
         Box::pin(self.run(launch, sink, stop))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_probe_is_greeted_and_then_hears_each_go_ahead() {
+        let mut command = Command::new("sh");
+        command.args(["-c", "for turn in 1 2 3; do read -r nudge && printf $turn; done"]);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        let (mut child, go_ahead, stop) = (command.spawn().unwrap(), Notify::new(), CancellationToken::new());
+        let mut said = Vec::new();
+        let mut sink = |_, bytes: &[u8]| {
+            said.extend_from_slice(bytes);
+            go_ahead.notify_one();
+        };
+        let ended = tokio::time::timeout(Duration::from_secs(60), relay(&mut child, &go_ahead, &mut sink, &stop)).await;
+        assert_eq!(ended.expect("the probe is still waiting").unwrap(), Some(0));
+        assert_eq!(said, b"123");
+    }
+}
