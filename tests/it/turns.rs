@@ -49,3 +49,13 @@ fn a_builder_that_hangs_costs_one_check() {
     assert_eq!(run.cell(0).findings(), ["fail tensorrt/fp32/build timeout"]);
     assert_eq!(noted, "(");
 }
+
+#[test]
+fn what_the_waiting_builder_logged_is_not_the_cause_of_a_failed_build() {
+    needs!(engine());
+    let (run, _) = builds(r#"exec "$@""#, "grumbles", &["--only", "copy=1"]);
+    let (first, second) = (run.cell(0).message("tensorrt/fp32/build"), run.cell(0).message("tensorrt/fp16/build"));
+    assert!(first.contains("createNetworkV2 failed") && !first.contains("no harm"), "{first}");
+    // A failed build costs its builder, so the second makes its own.
+    assert!(second.contains("no harm"), "{second}");
+}

@@ -146,4 +146,7 @@ static void *wrapper_methods[] = {destroy, destroy}, *builder_methods[] = {[11] 
 static void *inner = builder_methods, *builder[] = {wrapper_methods, &inner};
 
 int getInferLibVersion(void) { return number("STAND_IN_TENSORRT", 0); }
-void *createInferBuilder_INTERNAL(void) { return getenv("STAND_IN_BUILDS") ? builder : (raise(SIGSEGV), NULL); }
+void *createInferBuilder_INTERNAL(void (***logger)(void *, int, const char *)) {
+    if (fault("grumbles")) (*logger)[0](logger, 1, "an error that does no harm");
+    return getenv("STAND_IN_BUILDS") ? builder : (raise(SIGSEGV), NULL);
+}
