@@ -66,22 +66,25 @@ fn suite(cell: &CellResult, name: &str, class: &str) -> TestSuite {
 
 fn case(check: &CheckResult, class: &str, output: &str) -> TestCase {
     let (name, time) = (one_line(check.id.as_str()), Duration::milliseconds((check.seconds * 1000.0).round() as i64));
-    let kind = check.kind.map_or_else(|| check.status.to_string(), |kind| kind.to_string());
-    let message = shorten(&one_line(&check.message), LONGEST_MESSAGE);
+    // Most checks pass, and need none of these.
+    let kind = || check.kind.map_or_else(|| check.status.to_string(), |kind| kind.to_string());
+    let message = || shorten(&one_line(&check.message), LONGEST_MESSAGE);
     // Some readers show only the attribute, and some only the body.
-    let fix = check.fix.as_ref().map(|fix| format!("\nFix: {fix}")).unwrap_or_default();
-    let body = cdata(format!("{}{fix}\n\n{output}", check.message).trim_end());
+    let body = || {
+        let fix = check.fix.as_ref().map(|fix| format!("\nFix: {fix}")).unwrap_or_default();
+        cdata(format!("{}{fix}\n\n{output}", check.message).trim_end())
+    };
     let mut case = match check.status {
         Status::Pass => TestCaseBuilder::success(&name, time),
         Status::Warn => {
-            TestCaseBuilder::success(&name, time).set_system_out(&format!("warning ({kind}): {body}")).clone()
+            TestCaseBuilder::success(&name, time).set_system_out(&format!("warning ({}): {}", kind(), body())).clone()
         }
-        Status::Fail => TestCaseBuilder::failure(&name, time, &kind, &message).set_trace(&body).clone(),
-        Status::Error => TestCaseBuilder::error(&name, time, &kind, &message).set_trace(&body).clone(),
+        Status::Fail => TestCaseBuilder::failure(&name, time, &kind(), &message()).set_trace(&body()).clone(),
+        Status::Error => TestCaseBuilder::error(&name, time, &kind(), &message()).set_trace(&body()).clone(),
         Status::KnownFailure => {
-            TestCaseBuilder::skipped_with_cause(&name, "known-failure", &message).set_trace(&body).clone()
+            TestCaseBuilder::skipped_with_cause(&name, "known-failure", &message()).set_trace(&body()).clone()
         }
-        Status::Skip => TestCaseBuilder::skipped_with_cause(&name, &kind, &message),
+        Status::Skip => TestCaseBuilder::skipped_with_cause(&name, &kind(), &message()),
     };
     case.set_classname(class).build()
 }

@@ -1,9 +1,11 @@
 //! The names of a results folder's files, and the one way in which they are written.
 
-use std::fs::Permissions;
-use std::io::{self, Write};
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+
+use serde::Serialize;
 
 use super::{HASH_DIGITS, short_hash};
 use crate::model::results::CellResult;
@@ -36,10 +38,23 @@ pub fn is_cell_file(path: &Path) -> bool {
 
 /// Replaces a file atomically, so that a reader never sees half of it.
 pub fn replace(path: &Path, text: &str) -> io::Result<()> {
+    replace_with(path, |file| file.write_all(text.as_bytes()))
+}
+
+/// The same, without holding the whole text in memory.
+pub fn replace_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    replace_with(path, |file| {
+        let mut buffer = BufWriter::with_capacity(64 * 1024, file);
+        serde_json::to_writer_pretty(&mut buffer, value)?;
+        buffer.flush()
+    })
+}
+
+fn replace_with(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let mut file =
         tempfile::Builder::new().prefix(".gpuvet-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    file.write_all(text.as_bytes())?;
+    write(file.as_file_mut())?;
     file.persist(path)?;
     Ok(())
 }

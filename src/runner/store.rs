@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::model::results::{CellResult, Results};
 use crate::model::text::HeadAndTail;
-use crate::results::folder::{CELLS, RESULTS, cell_stem, is_cell_file, replace, result_stem};
+use crate::results::folder::{CELLS, RESULTS, cell_stem, is_cell_file, replace, replace_json, result_stem};
 
 /// Gives the name and the text of each report.
 pub type Render = fn(&Results) -> Vec<(&'static str, String)>;
@@ -116,13 +116,13 @@ fn claim(folder: &Path) -> io::Result<File> {
 }
 
 fn write_reports(folder: &Path, results: &Results, reports: &[(&str, String)]) -> io::Result<()> {
-    replace(&folder.join(RESULTS), &serde_json::to_string_pretty(results)?)?;
+    replace_json(&folder.join(RESULTS), results)?;
     reports.iter().try_for_each(|(name, text)| replace(&folder.join(name), text))
 }
 
 fn write_cell(stem: &Path, cell: &CellResult, log: &str) -> io::Result<()> {
     replace(&stem.with_added_extension("log"), log)?;
-    replace(&stem.with_added_extension("json"), &serde_json::to_string_pretty(cell)?)
+    replace_json(&stem.with_added_extension("json"), cell)
 }
 
 fn remove_cell_files(folder: &Path, spared: &[&str]) -> io::Result<()> {
