@@ -12,8 +12,8 @@ use std::process::Command;
 
 fn main() {
     println!("cargo::rerun-if-changed=build");
-    // The nested build has no `driver` feature, which ends the recursion.
-    if env::var_os("CARGO_FEATURE_DRIVER").is_none() {
+    // The nested build has no `cli` feature, which ends the recursion.
+    if env::var_os("CARGO_FEATURE_CLI").is_none() {
         return;
     }
     let mut sources = DefaultHasher::new();
@@ -48,7 +48,7 @@ fn hash_tree(path: &Path, hasher: &mut DefaultHasher) {
 fn nested_cargo(target: &str, work: &Path) -> Command {
     let mut cargo = Command::new(variable("CARGO"));
     cargo
-        .args(["rustc", "--locked", "--no-default-features", "--features", "probe-binary"])
+        .args(["rustc", "--locked", "--no-default-features", "--features", "probe"])
         .args(["--bin", "gpuvet-probe", "--profile", "probe", "--target", target, "--target-dir"])
         .arg(work)
         // A shared build folder is locked by the outer build.

@@ -3,39 +3,41 @@
 //! Its interfaces are the `gpuvet` command, the matrix file and the results folder. This library only holds the code of
 //! the package's two programs.
 
-// The probe alone uses only part of `model`.
-#![cfg_attr(not(feature = "driver"), allow(dead_code))]
+// Each program uses only part of `model`. A build of both, as the linter's is, still finds what neither uses.
+#![cfg_attr(not(all(feature = "cli", feature = "probe")), allow(dead_code))]
 
-#[cfg(feature = "driver")]
+#[cfg(feature = "cli")]
 mod cli;
-#[cfg(feature = "driver")]
+#[cfg(feature = "cli")]
 mod engine;
-#[cfg(feature = "driver")]
+#[cfg(feature = "cli")]
 mod hash;
-#[cfg(feature = "driver")]
+#[cfg(feature = "cli")]
 mod matrix;
 mod model;
+#[cfg(any(feature = "probe", test))]
 mod probe;
-#[cfg(feature = "driver")]
+#[cfg(feature = "cli")]
 mod provision;
-#[cfg(feature = "driver")]
+#[cfg(feature = "cli")]
 mod report;
-#[cfg(feature = "driver")]
+#[cfg(feature = "cli")]
 mod results;
-#[cfg(feature = "driver")]
+#[cfg(feature = "cli")]
 mod runner;
-#[cfg(feature = "driver")]
+#[cfg(feature = "cli")]
 mod verdict;
 
 use std::process::ExitCode;
 
 /// Runs the `gpuvet` command with this process's arguments.
-#[cfg(feature = "driver")]
+#[cfg(feature = "cli")]
 pub fn main() -> ExitCode {
     cli::main()
 }
 
 /// Runs the probe. Not part of the public interface.
+#[cfg(any(feature = "probe", test))]
 #[doc(hidden)]
 pub fn probe_main() -> ExitCode {
     probe::main()
