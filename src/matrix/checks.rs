@@ -125,6 +125,7 @@ fn argv(run: &Node, scope: &Scope) -> Result<Vec<String>> {
     }
     Ok(match run.kind {
         Kind::List(_) => words,
-        _ => ["/bin/sh".to_owned(), "-c".to_owned()].into_iter().chain(words).collect(),
+        // As in a GitHub Actions step, the first line that fails ends the script.
+        _ => ["/bin/sh", "-e", "-c"].map(str::to_owned).into_iter().chain(words).collect(),
     })
 }

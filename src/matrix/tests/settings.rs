@@ -74,7 +74,7 @@ commands:
         stderr: vec!["x".into(), "y".into()],
     };
     assert_eq!(commands[0], listed);
-    assert_eq!(commands[1].argv, ["/bin/sh", "-c", "echo hi"]);
+    assert_eq!(commands[1].argv, ["/bin/sh", "-e", "-c", "echo hi"]);
     assert_eq!((commands[1].gpus, commands[1].exit_code), (1, 0));
 }
 
