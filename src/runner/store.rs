@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::model::results::{CellResult, Results};
 use crate::model::text::HeadAndTail;
-use crate::results::folder::{CELLS, RESULTS, cell_stem, is_cell_file, replace, replace_json, result_stem};
+use crate::results::folder::{CELLS, RESULTS, cell_stem, is_own_file, replace, replace_json, result_stem};
 
 /// Gives the name and the text of each report.
 pub type Render = fn(&Results) -> Vec<(&'static str, String)>;
@@ -129,7 +129,7 @@ fn remove_cell_files(folder: &Path, spared: &[&str]) -> io::Result<()> {
     let spared: HashSet<_> = spared.iter().map(|id| cell_stem(folder, id)).collect();
     for entry in fs::read_dir(folder.join(CELLS))? {
         let path = entry?.path();
-        if is_cell_file(&path) && !spared.contains(&path.with_extension("")) {
+        if is_own_file(&path) && !spared.contains(&path.with_extension("")) {
             fs::remove_file(path)?;
         }
     }
