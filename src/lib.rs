@@ -26,6 +26,8 @@ mod results;
 #[cfg(feature = "cli")]
 mod runner;
 #[cfg(feature = "cli")]
+mod secrets;
+#[cfg(feature = "cli")]
 mod verdict;
 
 use std::process::ExitCode;

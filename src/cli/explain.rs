@@ -50,7 +50,7 @@ pub(super) fn execute(arguments: &Arguments) -> Outcome {
             found.map_err(|error| Failure::usage(format!("cannot read {}: {error}", arguments.log.display())))?
         {
             if explanations.iter().all(|it| it.kind != found.kind) {
-                explanations.push(explain(found.kind, Some((found.number, found.line))));
+                explanations.push(explain(found.kind, Some((found.number, crate::secrets::quote(&found.line)))));
             }
         }
     }

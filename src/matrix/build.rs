@@ -31,7 +31,7 @@ pub fn build(node: &Node, scope: &Scope) -> Result<Build> {
         let hash = sha256(format!("{:?}", (&dockerfile, &context, &args, &target, &network)));
         format!("gpuvet-build:{}", &hash[..16])
     });
-    Ok(Build { tag, dockerfile, context, args, target, network })
+    Ok(Build { tag, dockerfile, context, args, target, network, secrets: Vec::new() })
 }
 
 /// The scalars of `node`, or the node itself where it holds none.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
 use super::check_id::{CheckGlob, CheckId};
-use super::component::Declaration;
+use super::component::{Component, Declaration};
 use super::fault::FaultKind;
 use super::serde_as_text;
 use super::targets::Targets;
@@ -28,6 +28,8 @@ pub struct Cell {
     pub platform: Option<String>,
     /// At most one a subject.
     pub declared: Vec<Declaration>,
+    /// What it sets to `none` or `cpu`, and so does not expect to find.
+    pub absent: Vec<Component>,
     pub require: Vec<CheckGlob>,
     pub skip: Vec<CheckGlob>,
     pub known_failures: Vec<KnownFailure>,
@@ -35,6 +37,8 @@ pub struct Cell {
     pub commands: Vec<UserCommand>,
     pub targets: Targets,
     pub container: ContainerSettings,
+    /// The names of variables that go from gpuvet's environment into the container and the build.
+    pub secrets: Vec<String>,
     /// A path inside the image.
     pub python_path: Option<PathBuf>,
     pub runs_on: Option<String>,
@@ -55,6 +59,7 @@ impl Cell {
             packages: Packages::default(),
             platform: None,
             declared: Vec::new(),
+            absent: Vec::new(),
             require: Vec::new(),
             skip: Vec::new(),
             known_failures: Vec::new(),
@@ -62,6 +67,7 @@ impl Cell {
             commands: Vec::new(),
             targets: Targets::default(),
             container: ContainerSettings::default(),
+            secrets: Vec::new(),
             python_path: None,
             runs_on: None,
             gpus: GpuChoice::All,
@@ -106,6 +112,8 @@ pub struct Build {
     pub target: Option<String>,
     /// The network that `RUN` steps join. Absent means the engine's default.
     pub network: Option<String>,
+    /// The cell's `secrets`, which a `RUN` step can mount by name.
+    pub secrets: Vec<String>,
 }
 
 /// Python wheels to put ahead of the image's own.
@@ -129,7 +137,7 @@ pub struct KnownFailure {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct UserCommand {
     pub name: String,
-    /// A shell string is `["/bin/sh", "-c", string]`.
+    /// A shell string is `["/bin/sh", "-e", "-c", string]`.
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub timeout: Option<Duration>,

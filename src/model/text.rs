@@ -26,14 +26,29 @@ impl HeadAndTail {
         self.dropped += excess as u64;
     }
 
+    /// The text to show. It is cut between lines, or else between words, because half of a secret cannot be masked.
     pub fn text(&self) -> String {
-        let mut bytes = self.head.clone();
-        if self.dropped > 0 {
-            bytes.extend(format!("\n[... {} bytes left out ...]\n", self.dropped).bytes());
+        let tail = Vec::from(self.tail.clone());
+        if self.dropped == 0 {
+            return join(&self.head, 0, &tail);
         }
-        bytes.extend(&self.tail);
-        String::from_utf8_lossy(&bytes).into_owned()
+        let separators: [fn(&u8) -> bool; 2] = [|byte| b"\r\n".contains(byte), u8::is_ascii_whitespace];
+        let end = separators.iter().find_map(|is_one| self.head.iter().rposition(is_one)).unwrap_or(0);
+        // The tail's last line end does not count, as nothing would be left after it.
+        let start = separators.iter().find_map(|is_one| tail.trim_ascii_end().iter().position(is_one));
+        let start = start.map_or(tail.len(), |at| at + 1);
+        join(&self.head[..end], self.dropped + (self.head.len() - end + start) as u64, &tail[start..])
     }
+
+    /// All that was kept, for matching against patterns. It must not be shown.
+    pub fn all_kept(&self) -> String {
+        join(&self.head, self.dropped, &Vec::from(self.tail.clone()))
+    }
+}
+
+fn join(head: &[u8], dropped: u64, tail: &[u8]) -> String {
+    let mark = if dropped > 0 { format!("\n[... {dropped} bytes left out ...]\n") } else { String::new() };
+    String::from_utf8_lossy(&[head, mark.as_bytes(), tail].concat()).into_owned()
 }
 
 /// Spells out the characters that would steer a terminal or break XML. Line feeds and tabs stay.
@@ -70,7 +85,20 @@ mod tests {
         kept.push(b"abcde");
         assert_eq!(kept.text(), "abcde");
         kept.push(b"fghij");
-        assert_eq!(kept.text(), "abc\n[... 4 bytes left out ...]\nhij");
+        assert_eq!(kept.all_kept(), "abc\n[... 4 bytes left out ...]\nhij");
+    }
+
+    #[test]
+    fn what_is_shown_splits_no_word_and_if_it_can_no_line() {
+        for (stream, head, dropped, tail) in [
+            ("a\nb c0123456789d e\nf\n", "a", 18, "f\n"),
+            ("a b c0123456789d e f\n", "a b", 14, "e f\n"),
+            ("01234567890123456789", "", 20, ""),
+        ] {
+            let mut kept = HeadAndTail::new(7);
+            kept.push(stream.as_bytes());
+            assert_eq!(kept.text(), format!("{head}\n[... {dropped} bytes left out ...]\n{tail}"));
+        }
     }
 
     #[test]

@@ -12,6 +12,7 @@ use crate::model::fault::FaultKind;
 use crate::model::protocol::Loaded;
 use crate::model::results::{CheckResult, Status};
 use crate::model::transcript::Transcript;
+use crate::secrets::quote;
 
 /// With less free than this, another tenant has the GPU: the libraries' handles alone can take as much.
 const SCARCE_BYTES: u64 = 2 << 30;
@@ -67,7 +68,7 @@ pub fn diagnose(
             .caused_by(if message.contains(line) {
                 "the GPU is busy or faulty".to_owned()
             } else {
-                format!("the GPU is busy or faulty ({line})")
+                format!("the GPU is busy or faulty ({})", quote(line))
             })
             .fixed_by("See `nvidia-smi -q` and the kernel's log on the host.");
     }
@@ -81,8 +82,8 @@ pub fn diagnose(
     let found = matches.iter().find_map(|found| {
         let diagnosis = evidence.weigh(found)?;
         // The line that gave the cause away is often in the output, not in the failure's own words.
-        let quote = diagnosis.cause.is_none() && !message.contains(found.line.trim_end_matches("..."));
-        Some(if quote { diagnosis.caused_by(&found.line) } else { diagnosis })
+        let is_news = diagnosis.cause.is_none() && !message.contains(&found.line);
+        Some(if is_news { diagnosis.caused_by(quote(&found.line)) } else { diagnosis })
     });
     found.unwrap_or(otherwise)
 }
@@ -122,9 +123,12 @@ impl Evidence<'_> {
             FaultKind::CudnnVersionMismatch => {
                 let diagnosis = by_text(self.blame)?;
                 Some(match self.cudnn() {
-                    Some(loaded) => {
-                        diagnosis.caused_by(format!("{} ({} is {})", found.line, loaded.path.display(), loaded.version))
-                    }
+                    Some(loaded) => diagnosis.caused_by(format!(
+                        "{} ({} is {})",
+                        quote(&found.line),
+                        loaded.path.display(),
+                        loaded.version
+                    )),
                     None => diagnosis,
                 })
             }

@@ -13,6 +13,7 @@ use crate::model::fault::FaultKind;
 use crate::model::protocol::{Observation, Outcome, Severity, Skip};
 use crate::model::results::{CheckResult, Status};
 use crate::model::transcript::Transcript;
+use crate::secrets::quote;
 
 /// The TensorRT releases whose builder gpuvet has really been run against. The others are known from their headers.
 const TENSORRT_EXERCISED: [[u64; 2]; 2] = [[8, 5], [1, 7]];
@@ -126,7 +127,7 @@ fn heed_warnings(output: &str, gpu_taken_on_trust: bool, result: &mut CheckResul
         .find(|it| gpu_taken_on_trust && it.strength != Strength::Vague && MISSED_THE_GPU.contains(&it.kind));
     let warning = missed_the_gpu.or_else(|| matches.iter().find(|it| it.strength == Strength::Warning));
     if let Some(warning) = warning {
-        result.message = format!("{}, but it printed: {}", result.message, warning.line);
+        result.message = format!("{}, but it printed: {}", result.message, quote(&warning.line));
         (result.status, result.kind, result.fix) =
             (Status::Warn, Some(warning.kind), Some(kinds::fix(warning.kind).to_owned()));
     }

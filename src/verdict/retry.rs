@@ -90,7 +90,7 @@ fn text(check: &CheckResult) -> String {
 }
 
 fn gist(check: &CheckResult) -> String {
-    format!("{}: {}", check.id, crate::model::text::shorten(&check.message, 200))
+    format!("{}: {}", check.id, crate::secrets::quote(&check.message))
 }
 
 #[cfg(test)]

@@ -5,8 +5,8 @@ use super::{Ending, rules};
 use crate::model::check_id::CheckId;
 use crate::model::fault::FaultKind;
 use crate::model::results::CheckResult;
-use crate::model::text::shorten;
 use crate::model::transcript::Transcript;
+use crate::secrets::quote;
 
 fn result(id: &str, diagnosis: Diagnosis, message: &str) -> CheckResult {
     diagnosis.result(&CheckId::new(id), message)
@@ -77,10 +77,7 @@ pub fn cut_off(transcript: &Transcript, ending: &Ending) -> CheckResult {
         }
         Ending::Exited { code, output } => {
             let code = code.map(|code| format!(" with exit code {code}")).unwrap_or_default();
-            let last = output
-                .lines()
-                .rfind(|line| !line.trim().is_empty())
-                .map(|line| format!(" ({})", shorten(line.trim(), 300)));
+            let last = output.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(" ({})", quote(line)));
             let (diagnosis, when) = match transcript.has_started() {
                 true => (
                     host(FaultKind::Crash).fixed_by("See whether it was killed from outside or for lack of memory."),

@@ -26,6 +26,7 @@ fn every_value_is_a_template_and_paths_are_relative_to_the_file() {
          args: {CUDA: '{{ cuda }}'}, target: '{{ kind }}', tag: 'ml:cu{{ cuda | nodots }}'}",
     );
     let build = Build {
+        secrets: Vec::new(),
         tag: "ml:cu1210".into(),
         dockerfile: folder.path().join("docker/Dockerfile"),
         context: folder.path().into(),

@@ -44,7 +44,7 @@ pub fn run(id: &CheckId, context: &Context) -> Checked<Outcome> {
     let (stdout, stderr) = (listen(child.stdout.take(), open.clone()), listen(child.stderr.take(), open));
     let status = child.wait().map_err(|error| Outcome::Unable(error.to_string()))?;
     let _ = closed.recv_timeout(LINGER);
-    let [stdout, stderr] = [stdout, stderr].map(|kept| kept.lock().unwrap_or_else(PoisonError::into_inner).text());
+    let [stdout, stderr] = [stdout, stderr].map(|kept| kept.lock().unwrap_or_else(PoisonError::into_inner).all_kept());
     Ok(match status.code() {
         Some(code) => Outcome::Exited { code, stdout, stderr },
         None => Outcome::Crashed { how: process::describe(status), step: String::new() },

@@ -20,6 +20,7 @@ use super::Progress;
 use super::minimal::Recipe;
 use crate::engine::docker::{Docker, ImageDetails, Reference};
 use crate::model::cell::{Base, Build, Cell};
+pub use dockerfile::base_images;
 use error::Fault;
 pub use error::ImageError;
 use prune::Pruner;

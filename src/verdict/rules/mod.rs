@@ -8,10 +8,7 @@ use std::sync::LazyLock;
 use regex::{RegexSet, RegexSetBuilder};
 
 use crate::model::fault::FaultKind;
-use crate::model::text::shorten;
 use table::{HARMLESS, HOST_TROUBLE, PHRASES, RULES};
-
-const LONGEST_QUOTE: usize = 300;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Strength {
@@ -58,7 +55,7 @@ static HARMLESS_SET: LazyLock<RegexSet> = LazyLock::new(|| compile(HARMLESS.iter
 pub struct Match {
     pub kind: FaultKind,
     pub strength: Strength,
-    /// The first line that spoke for it, and its number.
+    /// The first line that matched, whole and unmasked, and its number.
     pub line: String,
     pub number: u64,
 }
@@ -75,7 +72,7 @@ impl Scanner {
             return;
         }
         for rule in SET.matches(line) {
-            self.first_by_rule.entry(rule).or_insert_with(|| (shorten(line.trim(), LONGEST_QUOTE), number));
+            self.first_by_rule.entry(rule).or_insert_with(|| (line.trim().to_owned(), number));
         }
     }
 

@@ -1,0 +1,71 @@
+//! Secrets that nobody has named, and that their shape or their place in a line gives away.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+use super::MASKED;
+use super::guess::is_secret_name;
+
+/// The tokens of the services that GPU images are built and run with.
+const TOKENS: [&str; 12] = [
+    "gh[oprsu]_[[:alnum:]]{30,}",
+    "github_pat_[[:word:]]{30,}",
+    "gl(?:pat|cbt|dt|rt)-[-[:word:]]{20,}",
+    "hf_[[:alnum:]]{30,}",
+    "nvapi-[-[:word:]]{30,}",
+    "dckr_(?:pat|oat)_[-[:word:]]{20,}",
+    "pypi-AgE[-[:word:]]{30,}",
+    "sk-(?:(?:ant|proj|svcacct)-[-[:word:]]{30,}|[[:alnum:]]{32,})",
+    "(?:AKIA|ASIA)[A-Z0-9]{16}",
+    "(?:AIza|ya29[.])[-[:word:]]{30,}",
+    "xox[abprs]-[-[:alnum:]]{20,}",
+    "eyJ[-[:word:]]{8,}[.]eyJ[-[:word:]]{8,}[.][-[:word:]]*",
+];
+const PRIVATE_KEY: &str =
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\\n|[-[:alnum:]+/=:,[:space:]])*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)";
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the pattern is valid")
+}
+
+/// A password may hold a bare `/`, but digits and a `/` after the colon are a port.
+static URL_USER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"://([^[:space:]/]+|[^[:space:]/:@\[]*:(?:[0-9]*[^[:space:]0-9/]|/)[^[:space:]@]*)@"));
+
+/// Masks what is a credential for certain: a well-known token, and a URL's user, password and signed query.
+pub fn mask_credentials(text: &str) -> String {
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("{}|{PRIVATE_KEY}", TOKENS.join("|"))));
+    static QUERY: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(://[^[:space:]?]*)\?([^[:space:]`)'"]+)"#));
+    static HEADER: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"((?i-u:authorization)["']?: *["']?[[:alpha:]]+ )[-[:word:].~+/=]{8,}"#));
+    let signed = |found: &Captures| {
+        let mut names = found[2].split('&').filter_map(|pair| Some(pair.split_once('=')?.0));
+        if names.any(is_secret_name) { format!("{}?{MASKED}", &found[1]) } else { found[0].to_owned() }
+    };
+    let text = TOKEN.replace_all(text, MASKED);
+    let text = URL_USER.replace_all(&text, format!("://{MASKED}@"));
+    HEADER.replace_all(&QUERY.replace_all(&text, signed), format!("${{1}}{MASKED}")).into_owned()
+}
+
+/// Masks the value in `NAME=VALUE`, as `env` and `set -x` print it, where the name is like a secret's.
+pub fn mask_assignments(text: &str, could_be_secret: impl Fn(&str) -> bool) -> String {
+    static ASSIGNMENT: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"([[:alpha:]][-[:word:]]*)=('[^'\n]*'|"[^"\n]*"|[^[:space:],'"`]+)"#));
+    let replace = |found: &Captures| {
+        let value = found[2].trim_matches(['\'', '"']);
+        match is_secret_name(&found[1]) && !value.starts_with(MASKED) && could_be_secret(value) {
+            true => format!("{}={MASKED}", &found[1]),
+            false => found[0].to_owned(),
+        }
+    };
+    ASSIGNMENT.replace_all(text, replace).into_owned()
+}
+
+/// The password of each URL in `text`, decoded. A user with no password is taken for a token.
+pub fn url_passwords(text: &str) -> impl Iterator<Item = String> {
+    URL_USER.captures_iter(text).map(|found| {
+        let password = found[1].split_once(':').map_or(&found[1], |(_, password)| password);
+        percent_encoding::percent_decode_str(password).decode_utf8_lossy().into_owned()
+    })
+}
