@@ -195,8 +195,9 @@ impl Runner<'_> {
         let mut outcome = if self.stop.is_cancelled() { None } else { self.vet(index, cell).await };
         self.unfinished.fetch_sub(1, Ordering::Relaxed);
         if let (Some(source), Some(Ok(docker))) = (Source::of(&cell.base), self.docker.get()) {
-            let notes = self.images.release(docker, source).await;
-            outcome.iter_mut().for_each(|(result, _)| result.notes.extend_from_slice(&notes));
+            let verdict = outcome.as_ref().map_or(Verdict::Error, |(result, _)| result.verdict);
+            let released = self.images.release(docker, source, verdict).await;
+            outcome.iter_mut().for_each(|(result, _)| prepare::record_release(&released, result));
         }
         outcome
     }

@@ -12,10 +12,10 @@ use crate::model::component::Component;
 use crate::model::environment::Environment;
 use crate::model::progress::Progress;
 use crate::model::protocol::Search;
-use crate::model::results::{CellResult, CheckResult};
+use crate::model::results::{CellResult, CheckResult, Verdict};
 use crate::model::version::Version;
 use crate::provision::cache::Cache;
-use crate::provision::image::{ImageError, Source};
+use crate::provision::image::{ImageError, Released, Source};
 use crate::provision::wheels::{self, Installed, Target};
 use crate::provision::{self, ProvisionError, minimal, python};
 use crate::verdict::startup;
@@ -194,6 +194,14 @@ fn unprovided(error: ProvisionError) -> Box<CheckResult> {
 fn imageless(error: ImageError) -> Box<CheckResult> {
     let check = if error.is_cells_fault() { startup::build_failed } else { startup::no_image };
     Box::new(CheckResult { fix: Some(error.fix().to_owned()), output: error.log, ..check(&error.message) })
+}
+
+pub(super) fn record_release(released: &Released, result: &mut CellResult) {
+    result.notes.extend_from_slice(&released.notes);
+    if let Some(error) = &released.error {
+        result.checks.insert(0, *imageless(error.clone()));
+        result.verdict = Verdict::Error;
+    }
 }
 
 /// Whether the cell will get as far as asking for its image.

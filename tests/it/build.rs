@@ -9,7 +9,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use serde_json::json;
 
 use crate::registry::{QUICK, services};
-use crate::support::image::Root;
+use crate::support::image::{Image, Root};
+use crate::support::proxy::Proxy;
 use crate::support::registry::Registry;
 use crate::support::service::{Process, Request, Server, docker, eventually, installed};
 use crate::support::{Workspace, engine, needs, output_of};
@@ -22,6 +23,98 @@ fn builder() -> MutexGuard<'static, ()> {
 
 fn has_image(name: &str) -> bool {
     Command::new("docker").args(["image", "inspect", name]).output().unwrap().status.success()
+}
+
+/// The name and id of `base`, and of each image that was built on it.
+fn labelled_like(base: &Image) -> Vec<String> {
+    let filter = format!("label=gpuvet.test={base}");
+    let listed = docker(&["images", "--no-trunc", "--filter", &filter, "--format", "{{.Repository}}:{{.Tag}} {{.ID}}"]);
+    listed.lines().map(str::to_owned).collect()
+}
+
+fn id_of(name: &str) -> String {
+    docker(&["image", "inspect", "--format", "{{.Id}}", name])
+}
+
+/// An image to build on. Everything that was built on it is removed when this is dropped.
+struct Family(Image);
+
+impl Family {
+    fn new() -> Self {
+        Self(Root::glibc().stand_ins().program("/bin/sh").import(&[]))
+    }
+
+    /// Without the base's own name.
+    fn names(&self) -> Vec<String> {
+        let names = labelled_like(&self.0).into_iter().map(|line| line.split(' ').next().unwrap().to_owned());
+        names.filter(|name| *name != self.0.0 && !name.starts_with("<none>")).collect()
+    }
+}
+
+impl Drop for Family {
+    fn drop(&mut self) {
+        let ids = labelled_like(&self.0).into_iter().map(|line| line.rsplit(' ').next().unwrap().to_owned());
+        let _ = Command::new("docker").args(["rmi", "--force"]).args(ids).output();
+    }
+}
+
+#[test]
+fn a_tag_moves_only_when_every_cell_of_its_build_has_been_vetted_and_none_has_failed() {
+    needs!(engine());
+    let (_alone, family, workspace) = (builder(), Family::new(), Workspace::new());
+    let tag = format!("{}-shipped", family.0);
+    docker(&["tag", &family.0.0, &tag]);
+    let shipped = id_of(&tag);
+    workspace.write("context/Dockerfile", format!("FROM {tag}\nRUN echo more >>/file"));
+    let run = |cells: &str, flags: &[&str]| {
+        let matrix = format!("matrix: {{include: {cells}}}\nbuild: {{context: context, network: none, tag: '{tag}'}}");
+        workspace.run(&matrix, &[&["-j1", "--checks", "version"], flags, &QUICK].concat())
+    };
+
+    for (cells, flags, code, bad) in [
+        ("[{cudnn: 9}, {cudnn: 8}]", &[][..], 1, 1),
+        ("[{cudnn: 8}, {cudnn: 9}]", &[], 1, 0),
+        ("[{cudnn: 8}, {cudnn: 9}]", &["--fail-fast"], 1, 0),
+        ("[{cudnn: 9}, {cudnn: 9, platform: linux/s390x}]", &[], 3, 1),
+    ] {
+        let run = run(cells, flags).exits(code);
+        assert_eq!(id_of(&tag), shipped, "{cells}");
+        let note = run.cell(bad).0["notes"].to_string();
+        let kept = note.split(' ').find(|word| word.starts_with("gpuvet-build:")).expect(&note);
+        assert!(note.contains(&format!("{tag} was not moved")), "{note}");
+        assert_eq!(run.cell(0).0["image"]["id"], id_of(kept));
+    }
+
+    let good = run("[{cudnn: 9}, {cudnn: 9.5}]", &[]).exits(0);
+    assert_eq!(good.cell(0).0["image"]["id"], id_of(&tag));
+    assert_eq!(family.names(), [&*tag]);
+
+    let vetted = id_of(&tag);
+    let pruned = run("[{cudnn: 8}]", &["--prune"]).exits(1);
+    assert!(id_of(&tag) == vetted && !has_image(pruned.cell(0).0["image"]["id"].as_str().unwrap()));
+    assert_eq!(run("[{cudnn: 9}]", &["--prune"]).exits(0).cell(0).0["image"]["id"], id_of(&tag));
+    assert_eq!(family.names(), [&*tag]);
+}
+
+#[test]
+fn a_signal_keeps_the_tag_from_moving_and_a_tag_that_cannot_be_moved_is_an_error() {
+    needs!(engine());
+    let (_alone, family, workspace) = (builder(), Family::new(), Workspace::new());
+    let (proxy, tag) = (Proxy::start(), format!("{}-shipped", family.0));
+    workspace.write("context/Dockerfile", format!("FROM {}\nLABEL built=yes", family.0));
+    let matrix = |tag: &str| format!("matrix: {{n: [1, 2]}}\nbuild: {{context: context, tag: '{tag}'}}");
+    let flags = [&["-j1"], &QUICK[..]].concat();
+    workspace.write("matrix.yaml", matrix(&tag));
+    proxy.hold("/start", 2);
+    let mut command = workspace.command(&[&["run", "matrix.yaml"], &flags[..]].concat());
+    let gpuvet = Process::captured(command.env("DOCKER_HOST", proxy.address()));
+    proxy.held();
+    assert_eq!(workspace.finish(gpuvet.interrupt()).exits(130).verdicts(), ["pass", "error"]);
+    assert!(!has_image(&tag));
+
+    // Docker keeps this name for digests.
+    let run = workspace.run(&matrix("sha256:1"), &flags).exits(3);
+    assert!(run.cell(1).message("cell/image").contains("cannot tag the image as sha256:1"), "{}", run.stdout);
 }
 
 #[test]
@@ -110,7 +203,7 @@ fn a_signal_ends_a_build_in_the_engine_too() {
     assert!(!has_image(&tag));
 }
 
-/// An engine that has every image, and whose builds go wrong as their tags say.
+/// An engine that has every image, and whose builds go wrong as their targets say.
 fn faulty_engine(mut request: Request) {
     let architecture = std::env::consts::ARCH;
     if !request.path.starts_with("/build") {
@@ -124,7 +217,7 @@ fn faulty_engine(mut request: Request) {
     }
     request.client.read_until(b'\n', &mut line).unwrap();
     let begun = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\n{}\n\r\n";
-    match request.path.split(['=', '&']).nth(1).unwrap() {
+    match request.path.split(['?', '&']).find_map(|pair| pair.strip_prefix("target=")).unwrap() {
         "full" => request.answer(200, r#"{"errorDetail": {"message": "write /var/lib/a: no space left on device"}}"#),
         "declines" => request.answer(403, r#"{"message": "builds are not allowed"}"#),
         "mute" => request.answer(200, "{}\n"),
@@ -142,7 +235,7 @@ fn an_engine_that_breaks_stalls_or_runs_out_of_disk_is_an_error() {
     workspace.write("context/Dockerfile", "FROM scratch");
     workspace.write(
         "matrix.yaml",
-        "matrix: {way: [full, mute, cut, stall, declines]}\nbuild: {context: context, tag: '{{ way }}'}",
+        "matrix: {way: [full, mute, cut, stall, declines]}\nbuild: {context: context, target: '{{ way }}'}",
     );
     let mut command = workspace.command(&["run", "matrix.yaml", "--stall-timeout", "3s"]);
     let run =

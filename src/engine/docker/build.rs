@@ -17,6 +17,8 @@ use crate::model::cell::Build;
 
 pub struct BuildRequest<'a> {
     pub build: &'a Build,
+    /// What to call the image, in place of the build's tag.
+    pub name: &'a str,
     /// Where the Dockerfile is in the context's archive.
     pub dockerfile: &'a Path,
     /// Whether Podman may keep an image of each step, which is its cache.
@@ -41,7 +43,7 @@ impl Docker {
     ) -> Result<String, Setback> {
         let BuildRequest { build, patience, .. } = *request;
         let (args, dockerfile) = (json!(build.args).to_string(), request.dockerfile.to_string_lossy());
-        let mut query = vec![("t", build.tag.as_str()), ("dockerfile", &dockerfile), ("buildargs", &args)];
+        let mut query = vec![("t", request.name), ("dockerfile", &dockerfile), ("buildargs", &args)];
         query.extend([("rm", "1"), ("forcerm", "1")]);
         query.extend(build.target.as_deref().map(|target| ("target", target)));
         query.extend(build.network.as_deref().filter(|it| *it != "default").map(|network| ("networkmode", network)));

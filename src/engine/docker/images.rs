@@ -1,8 +1,8 @@
-//! Looks images up, imports them and removes them.
+//! Looks images up, imports them, tags them and removes them.
 
 use std::collections::HashSet;
 
-use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions};
+use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions};
 use futures_util::TryStreamExt;
 
 use super::{Docker, Reference, explain, status_of};
@@ -69,6 +69,15 @@ impl Docker {
             self.insist(|| self.api.list_images(Some(ListImagesOptions { all: true, ..Default::default() }))).await?;
         let images = listed.map_err(|error| EngineError::during("list images", explain(&error)))?;
         Ok(images.into_iter().map(|image| image.id).collect())
+    }
+
+    /// Makes `name` refer to the image, whatever it referred to before.
+    pub async fn tag_image(&self, id: &str, name: &str) -> Result<(), EngineError> {
+        let tag = Reference::parse(name).tag.unwrap_or("latest");
+        let repo = name.strip_suffix(&format!(":{tag}")).unwrap_or(name);
+        let options = TagImageOptions { repo: Some(repo.to_owned()), tag: Some(tag.to_owned()) };
+        let tagged = self.insist(|| self.api.tag_image(id, Some(options.clone()))).await?;
+        tagged.map_err(|error| EngineError::during(format!("tag the image as {name}"), explain(&error)))
     }
 
     /// Removes a name, and the image with its last one. Its parents stay, and so does an image that a container uses.

@@ -5,6 +5,7 @@ use std::io;
 
 use super::context::Context;
 use super::error::{Fault, ImageError};
+use super::tag::working_name;
 use super::{Found, Images, just_made};
 use crate::engine::docker::{BuildEvent, BuildRequest, Docker};
 use crate::model::cell::Build;
@@ -22,10 +23,10 @@ const SHORTEST_SECRET: usize = 4;
 
 impl Images {
     pub(super) async fn build(&self, docker: &Docker, build: &Build, progress: Progress<'_>) -> Found {
-        let tag = &build.tag;
+        let (tag, name) = (&build.tag, working_name(build));
         let _alone = match &self.pruner {
             Some(pruner) => {
-                pruner.claim(docker, tag).await?;
+                pruner.claim_own(docker, &name).await?;
                 Some(pruner.make_room(docker).await)
             }
             None => None,
@@ -36,6 +37,7 @@ impl Images {
         let dockerfile = context.dockerfile().to_owned();
         let request = BuildRequest {
             build,
+            name: &name,
             dockerfile: &dockerfile,
             keep_steps: self.pruner.is_none(),
             patience: self.stall_timeout,

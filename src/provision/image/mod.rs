@@ -8,9 +8,10 @@ mod error;
 mod ignore;
 mod prune;
 mod pull;
+mod tag;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ use super::minimal::Recipe;
 use crate::engine::docker::{Docker, ImageDetails, Reference};
 use crate::model::cell::{Base, Build, Cell};
 pub use dockerfile::base_images;
+use crate::model::results::Verdict;
 use error::Fault;
 pub use error::ImageError;
 use prune::Pruner;
@@ -62,10 +64,11 @@ impl<'a> Source<'a> {
         }
     }
 
-    fn name(self) -> &'a str {
+    /// What the engine calls the image while its cells run.
+    fn name(self) -> String {
         match self {
-            Self::Registry(reference) => reference,
-            Self::Build(build) => &build.tag,
+            Self::Registry(reference) => reference.to_owned(),
+            Self::Build(build) => tag::working_name(build),
         }
     }
 }
@@ -80,6 +83,16 @@ struct Slot {
     users: AtomicUsize,
     /// The images that its Dockerfile draws on.
     bases: Vec<String>,
+    /// Whether one of its cells has failed, ended in error or not run.
+    rejected: AtomicBool,
+}
+
+/// What a cell's result should say about the release of its image.
+#[derive(Default)]
+pub struct Released {
+    pub notes: Vec<String>,
+    /// Why a vetted image did not get its tag. A job that went on to push the tag would publish another image.
+    pub error: Option<ImageError>,
 }
 
 pub struct Images {
@@ -118,20 +131,32 @@ impl Images {
         let _ = self.get_unless_full(&slot, docker, source, progress).await;
     }
 
-    /// Says that a cell is done with its image. Gives a note for each image that should have been removed and was not.
-    pub async fn release(&self, docker: &Docker, source: Source<'_>) -> Vec<String> {
-        let slot = self.slot(source);
-        if !slot.let_go().await {
-            return Vec::new();
+    /// Says that a cell is done with its image. After the last one, the image is tagged or pruned as the run asks.
+    pub async fn release(&self, docker: &Docker, source: Source<'_>, verdict: Verdict) -> Released {
+        let (slot, mut released) = (self.slot(source), Released::default());
+        let is_rejected = verdict <= Verdict::Error;
+        slot.rejected.fetch_or(is_rejected, Ordering::SeqCst);
+        let is_last = slot.let_go().await;
+        if let (Source::Build(build), Some(Ok(image))) = (source, slot.found.get()) {
+            if is_rejected {
+                released.notes.extend(self.tag_note(build, &image.id));
+            } else if is_last && !slot.rejected.load(Ordering::SeqCst) {
+                released.error = self.move_tag(docker, build, &image.id).await.err();
+            }
+        }
+        if !is_last {
+            return released;
         }
         let mut unused = vec![source.name()];
         for base in &slot.bases {
             if self.slot(Source::Registry(base)).let_go().await {
-                unused.push(base);
+                unused.push(base.clone());
             }
         }
-        let Some(pruner) = &self.pruner else { return Vec::new() };
-        pruner.remove(docker, &unused, || self.ids_in_use()).await
+        if let Some(pruner) = &self.pruner {
+            released.notes.extend(pruner.remove(docker, unused, || self.ids_in_use()).await);
+        }
+        released
     }
 
     /// For when every cell has been released.

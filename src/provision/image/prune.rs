@@ -43,10 +43,26 @@ impl Pruner {
         Ok(())
     }
 
+    /// The same for a name of gpuvet's own, which an earlier run may have left on another image.
+    pub async fn claim_own(&self, docker: &Docker, name: &str) -> Result<(), EngineError> {
+        self.before.get_or_try_init(|| docker.image_ids()).await?;
+        lock(&self.claimed).insert(in_full(name));
+        Ok(())
+    }
+
+    pub fn has_claimed(&self, name: &str) -> bool {
+        lock(&self.claimed).contains(&in_full(name))
+    }
+
     /// Removes those of `unused` that were claimed, and says what it could not. `in_use` gives ids.
-    pub async fn remove(&self, docker: &Docker, unused: &[&str], in_use: impl Fn() -> HashSet<String>) -> Vec<String> {
+    pub async fn remove(
+        &self,
+        docker: &Docker,
+        unused: Vec<String>,
+        in_use: impl Fn() -> HashSet<String>,
+    ) -> Vec<String> {
         let mut due = self.due.lock().await;
-        due.extend(unused.iter().filter(|name| lock(&self.claimed).remove(&in_full(name))).map(|it| (*it).to_owned()));
+        due.extend(unused.into_iter().filter(|name| lock(&self.claimed).remove(&in_full(name))));
         // An image that is named by its digest can go once its tags have.
         due.sort_by_key(|name| name.contains('@'));
         let mut notes = Vec::new();
