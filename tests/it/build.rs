@@ -118,6 +118,46 @@ fn a_signal_keeps_the_tag_from_moving_and_a_tag_that_cannot_be_moved_is_an_error
 }
 
 #[test]
+fn copying_the_whole_context_takes_nothing_that_gpuvet_wrote_so_an_unchanged_image_is_reused() {
+    needs!(engine());
+    let (_alone, family, workspace) = (builder(), Family::new(), Workspace::new());
+    let listing = "cd /app && echo * .[a-z]* */* */*/* >/listing";
+    workspace.write("Dockerfile", format!("FROM {}\nCOPY . /app\nRUN {listing}", family.0));
+    // The user's own, under names that gpuvet uses too.
+    for name in ["reports/notes.txt", "mine/results.json", "mine/cells/sample-202401011200.json"] {
+        workspace.write(name, "{}");
+    }
+    fs::create_dir(workspace.path("empty")).unwrap();
+    let run = |out: &str| {
+        let flags = [&["--out", out, "--reuse", out], &QUICK[..]].concat();
+        workspace.run("build: {network: none}", &flags).exits(0);
+        let results = fs::read(workspace.path(out).join("results.json")).unwrap();
+        serde_json::from_slice::<serde_json::Value>(&results).unwrap()["cells"][0].take()
+    };
+    let id = run("gpuvet-results")["image"]["id"].take();
+    workspace.write("cache/gpuvet-store-1/use.lock", "");
+    for out in ["gpuvet-results", "reports", "out/deep", "."] {
+        assert_eq!(run(out)["image"]["id"], id, "{out}");
+        assert_eq!(run(out)["reused"], true, "{out}");
+    }
+    let read = [
+        "run",
+        "--rm",
+        "--pull",
+        "never",
+        id.as_str().unwrap(),
+        "/bin/sh",
+        "-c",
+        "read -r all </listing; echo \"$all\"",
+    ];
+    assert_eq!(
+        docker(&read),
+        "Dockerfile empty matrix.yaml mine reports .[a-z]* mine/cells mine/results.json reports/notes.txt \
+         mine/cells/sample-202401011200.json"
+    );
+}
+
+#[test]
 fn a_build_takes_its_arguments_target_and_context_runs_once_and_is_pruned_with_its_base() {
     needs!(services());
     let (_alone, registry, workspace) = (builder(), Registry::start(), Workspace::new());

@@ -61,6 +61,11 @@ impl Cache {
         shell.path("GPUVET_CACHE_DIR").or_else(usual).map(|root| Self { root }).ok_or(ProvisionError::NoCacheFolder)
     }
 
+    /// Whether a folder is the one in which some cache keeps everything.
+    pub fn is_store(folder: &Path) -> bool {
+        folder.ends_with(STORE)
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }

@@ -9,10 +9,14 @@ use tokio::sync::mpsc;
 
 use super::ignore::Ignore;
 use crate::model::cell::Build;
+use crate::provision::cache::Cache;
+use crate::results::folder::{CELLS, RESULTS, is_own_file};
 
 /// The name in the archive of a Dockerfile that is outside the context, or ignored.
 const GUEST_DOCKERFILE: &str = ".gpuvet.Dockerfile";
 const CHUNK_BYTES: usize = 256 << 10;
+/// The time of every folder, since writing results changes the real ones. It is in 2000: ZIP files hold none before 1980.
+const FOLDER_MTIME: u64 = 946_684_800;
 
 pub struct Context {
     /// Each file's name in the archive, and its path.
@@ -69,7 +73,7 @@ impl Context {
         let mut archive = tar::Builder::new(out);
         for (name, path) in &self.entries {
             match append(&mut archive, name, path) {
-                // Such as a temporary file in a results folder that lies in the context.
+                // It has been removed since it was listed.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 other => other.map_err(at(path))?,
             }
@@ -78,21 +82,31 @@ impl Context {
     }
 }
 
-fn walk(root: &Path, folder: &Path, ignore: &Ignore, entries: &mut Vec<(PathBuf, PathBuf)>) -> io::Result<()> {
+/// Lists what is to be sent of a folder's contents. Returns whether gpuvet wrote all of them, and so the folder too.
+fn walk(root: &Path, folder: &Path, ignore: &Ignore, entries: &mut Vec<(PathBuf, PathBuf)>) -> io::Result<bool> {
     let path = root.join(folder);
     let mut children = fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(at(&path))?;
+    if children.is_empty() {
+        // A results folder's, before the first cell has ended.
+        return Ok(path.ends_with(CELLS) && is_own_file(&path.with_file_name(RESULTS)));
+    }
     children.sort_by_key(fs::DirEntry::file_name);
+    let mut all_own = true;
     for child in children {
-        let (name, kind) = (folder.join(child.file_name()), child.file_type()?);
-        let kept = !ignore.excludes(&name);
-        if kept && (kind.is_dir() || kind.is_file() || kind.is_symlink()) {
-            entries.push((name.clone(), child.path()));
-        }
-        if kind.is_dir() && (kept || ignore.may_keep_within(&name)) {
-            walk(root, &name, ignore, entries)?;
+        let (name, path, kind) = (folder.join(child.file_name()), child.path(), child.file_type()?);
+        let (kept, position) = (!ignore.excludes(&name), entries.len());
+        let is_own = match kind.is_dir() {
+            true if Cache::is_store(&path) => true,
+            true => (kept || ignore.may_keep_within(&name)) && walk(root, &name, ignore, entries)?,
+            // A running gpuvet renames its temporary files at any moment.
+            false => kind.is_file() && (is_own_file(&path) || path.try_exists().is_ok_and(|exists| !exists)),
+        };
+        all_own &= is_own;
+        if kept && !is_own && (kind.is_dir() || kind.is_file() || kind.is_symlink()) {
+            entries.insert(position, (name, path));
         }
     }
-    Ok(())
+    Ok(all_own)
 }
 
 fn append(archive: &mut tar::Builder<impl Write>, name: &Path, path: &Path) -> io::Result<()> {
@@ -109,7 +123,10 @@ fn append(archive: &mut tar::Builder<impl Write>, name: &Path, path: &Path) -> i
             if content.limit() == 0 { Ok(()) } else { Err(io::Error::other("it shrank while it was read")) }
         }
         None if metadata.is_symlink() => archive.append_link(&mut header, name, path.read_link()?),
-        None => archive.append_data(&mut header, name, io::empty()),
+        None => {
+            header.set_mtime(FOLDER_MTIME);
+            archive.append_data(&mut header, name, io::empty())
+        }
     }
 }
 
