@@ -7,7 +7,6 @@ mod fixtures;
 pub mod image;
 pub mod minimal;
 pub mod python;
-mod redact;
 mod settings;
 mod shell;
 mod uv;

@@ -158,6 +158,19 @@ fn copying_the_whole_context_takes_nothing_that_gpuvet_wrote_so_an_unchanged_ima
 }
 
 #[test]
+fn a_build_log_holds_no_part_of_a_secret_from_an_argument_or_a_base_image() {
+    needs!(engine());
+    let (_alone, workspace) = (builder(), Workspace::new());
+    let base = Root::glibc().program("/bin/sh").import(&["ENV NGC_AUTH=zebraxylophone"]);
+    // The log's lines are cut after 400 characters.
+    let step = format!("echo $NGC_AUTH; echo {}$DB_PASS; exit 1", "-".repeat(392));
+    workspace.write("context/Dockerfile", format!("FROM {base}\nARG DB_PASS\nRUN {step}"));
+    let run = workspace.run("build: {context: context, network: none, args: {DB_PASS: quokkamarimba}}", &[]).exits(1);
+    let all = format!("{}{}{}{}", run.stdout, run.stderr, run.results, run.junit);
+    assert!(all.contains("---***") && !all.contains("zebra") && !all.contains("quokka"), "{all}");
+}
+
+#[test]
 fn a_build_takes_its_arguments_target_and_context_runs_once_and_is_pruned_with_its_base() {
     needs!(services());
     let (_alone, registry, workspace) = (builder(), Registry::start(), Workspace::new());

@@ -7,6 +7,7 @@ use futures_util::TryStreamExt;
 
 use super::{Docker, Reference, explain, status_of};
 use crate::engine::EngineError;
+use crate::secrets;
 
 /// Marks an image that gpuvet assembled, with its tag as the value.
 pub(super) const MINIMAL_LABEL: &str = "gpuvet.minimal";
@@ -20,7 +21,7 @@ pub struct ImageDetails {
 }
 
 impl Docker {
-    /// The image, if the engine has it.
+    /// The image, if the engine has it. Secrets in its variables are masked from now on.
     pub async fn inspect(&self, reference: &str) -> Result<Option<ImageDetails>, EngineError> {
         let action = || format!("look up {reference}");
         // The reference becomes part of a URL's path.
@@ -33,6 +34,8 @@ impl Docker {
             Err(error) if status_of(&error) == Some(404) => return Ok(None),
             other => other.map_err(|error| EngineError::during(action(), explain(&error)))?,
         };
+        let variables = image.config.iter().flat_map(|config| config.env.iter().flatten());
+        variables.filter_map(|it| it.split_once('=')).for_each(|(name, value)| secrets::inspect_variable(name, value));
         let digests = image.repo_digests.unwrap_or_default();
         let wanted = Reference::parse(reference);
         let own = digests.iter().find(|digest| Reference::parse(digest).repository() == wanted.repository());

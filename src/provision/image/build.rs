@@ -10,16 +10,15 @@ use super::{Found, Images, just_made};
 use crate::engine::docker::{BuildEvent, BuildRequest, Docker};
 use crate::model::cell::Build;
 use crate::model::text::shorten;
-use crate::provision::{Progress, redact};
+use crate::provision::Progress;
+use crate::secrets::{self, mask};
 
-const LOG_LINES: usize = 60;
+const SHOWN_LINES: usize = 60;
+/// More than are shown, so that a private key is still masked when its first line is not among them.
+const KEPT_LINES: usize = 2 * SHOWN_LINES;
 const LINE_CHARACTERS: usize = 400;
 /// A line that runs on for longer is left out whole, since cutting it could split a secret.
 const LONGEST_LINE: usize = 64 << 10;
-/// A build argument with one of these in its name is a secret.
-const SECRET_NAMES: [&str; 5] = ["TOKEN", "PASSWORD", "SECRET", "CREDENTIAL", "_KEY"];
-/// Hiding the value of `USE_TOKEN=1` would only garble the log.
-const SHORTEST_SECRET: usize = 4;
 
 impl Images {
     pub(super) async fn build(&self, docker: &Docker, build: &Build, progress: Progress<'_>) -> Found {
@@ -31,6 +30,8 @@ impl Images {
             }
             None => None,
         };
+        // Builders print a step with its arguments filled in.
+        build.args.iter().for_each(|(name, value)| secrets::inspect_variable(name, value));
         progress(&format!("building {tag}"));
         let unreadable = |error: io::Error| Fault::Context.because(format!("cannot build {tag}: {error}"));
         let context = Context::list(build).await.map_err(unreadable)?;
@@ -43,9 +44,12 @@ impl Images {
             patience: self.stall_timeout,
         };
         let (archive, packing) = context.pack();
-        let mut log = Log::new(build);
+        let mut log = Log::default();
         let watch = |event: BuildEvent<'_>| match event {
-            BuildEvent::Step(step) => progress(&format!("building {tag}: {}", shorten(&log.step(step), 100))),
+            BuildEvent::Step(step) => {
+                log.step(step);
+                progress(&format!("building {tag}: {}", shorten(&mask(step), 100)));
+            }
             BuildEvent::Output(text) => log.output(text),
         };
         let built = docker.build(&request, archive, watch).await;
@@ -56,42 +60,27 @@ impl Images {
             Err(setback) => {
                 log.output("\n");
                 let fault = Fault::of_build(&setback, &log.since_last_step());
-                let cause = log.hide(&setback.to_string());
-                let message = format!("cannot build {tag}: {}{cause}", fault.headline());
-                Err(ImageError { log: Vec::from(log.lines).join("\n"), ..fault.because(message) })
+                let message = format!("cannot build {tag}: {}{}", fault.headline(), mask(&setback.to_string()));
+                Err(ImageError { log: log.masked_end(), ..fault.because(message) })
             }
         }
     }
 }
 
-/// The last lines of a build, without its secrets. Builders print a step with its arguments filled in.
-struct Log<'a> {
-    secrets: Vec<&'a str>,
+/// The last lines of a build, as they were printed.
+#[derive(Default)]
+struct Log {
     lines: VecDeque<String>,
     unfinished: String,
     /// How many of `lines` the latest step printed.
     latest: usize,
 }
 
-impl<'a> Log<'a> {
-    fn new(build: &'a Build) -> Self {
-        let is_secret = |name: &str| SECRET_NAMES.iter().any(|word| name.to_uppercase().contains(word));
-        let secrets = build.args.iter().filter(|(name, _)| is_secret(name)).flat_map(|(_, value)| value.lines());
-        let secrets = secrets.filter(|secret| secret.len() >= SHORTEST_SECRET).collect();
-        Self { secrets, lines: VecDeque::new(), unfinished: String::new(), latest: 0 }
-    }
-
-    fn hide(&self, text: &str) -> String {
-        redact::text(&self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***")))
-    }
-
-    /// Gives the step as it may be shown.
-    fn step(&mut self, step: &str) -> String {
-        let shown = self.hide(step);
+impl Log {
+    fn step(&mut self, step: &str) {
         self.output("\n");
-        self.keep(&shown);
+        self.keep(step);
         self.latest = 0;
-        shown
     }
 
     fn output(&mut self, text: &str) {
@@ -103,22 +92,28 @@ impl<'a> Log<'a> {
                 match std::mem::take(&mut self.unfinished) {
                     line if line.len() > LONGEST_LINE => self.keep("[a very long line]"),
                     line if line.trim().is_empty() => {}
-                    line => self.keep(&self.hide(line.trim_end())),
+                    line => self.keep(line.trim_end()),
                 }
             }
         }
     }
 
     fn keep(&mut self, line: &str) {
-        if self.lines.len() == LOG_LINES {
+        if self.lines.len() == KEPT_LINES {
             self.lines.pop_front();
         }
-        self.lines.push_back(shorten(line, LINE_CHARACTERS));
+        self.lines.push_back(line.to_owned());
         self.latest += 1;
     }
 
     fn since_last_step(&self) -> String {
-        self.lines.iter().rev().take(self.latest).map(|line| format!("{line}\n")).collect()
+        self.lines.iter().rev().take(self.latest.min(SHOWN_LINES)).map(|line| format!("{line}\n")).collect()
+    }
+
+    fn masked_end(self) -> String {
+        let masked = mask(&Vec::from(self.lines).join("\n"));
+        let lines: Vec<_> = masked.lines().map(|line| shorten(line, LINE_CHARACTERS)).collect();
+        lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n")
     }
 }
 
@@ -127,14 +122,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_log_keeps_its_end_and_no_secret_even_in_pieces() {
-        let mut log = Log { secrets: vec!["hunter2"], lines: VecDeque::new(), unfinished: String::new(), latest: 0 };
-        log.output(&"early\n".repeat(LOG_LINES));
-        assert_eq!(log.step("RUN login hunter2"), "RUN login ***");
-        for piece in ["as hun", "ter2\nfrom https://me:p", "w@a.test/\n"] {
+    fn the_log_keeps_its_end_and_no_secret_even_in_pieces_or_at_a_cut() {
+        crate::secrets::declare("hunter2");
+        let mut log = Log::default();
+        log.output(&"early\n".repeat(KEPT_LINES));
+        log.step("RUN login hunter2");
+        let padding = "-".repeat(LINE_CHARACTERS - 4);
+        for piece in [&padding, "hun", "ter2\nfrom https://me:p", "w@a.test/\n"] {
             log.output(piece);
         }
-        assert_eq!(log.lines.len(), LOG_LINES);
-        assert_eq!(log.since_last_step(), "from https://***@a.test/\nas ***\n");
+        assert_eq!(log.since_last_step().lines().count(), 2);
+        let end = log.masked_end();
+        assert_eq!(end.lines().count(), SHOWN_LINES);
+        assert!(end.ends_with(&format!("early\nRUN login ***\n{padding}***\nfrom https://***@a.test/")), "{end}");
     }
 }

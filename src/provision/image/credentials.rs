@@ -7,7 +7,7 @@ use std::time::Duration;
 use docker_credential::{CredentialRetrievalError as LookupError, DockerCredential, get_credential_from_reader};
 
 use crate::engine::docker::{Docker, Login, Reference, config_folder};
-use crate::provision::redact;
+use crate::secrets;
 
 /// What `docker login` files Docker Hub under.
 const HUB_KEY: &str = "https://index.docker.io/v1/";
@@ -49,9 +49,13 @@ impl Credentials {
         };
         match get_credential_from_reader(std::io::BufReader::new(file), server) {
             Ok(DockerCredential::UsernamePassword(user, password)) => {
+                secrets::suspect(&password);
                 Self::Found(Login::Password { user, password }, path.to_owned())
             }
-            Ok(DockerCredential::IdentityToken(token)) => Self::Found(Login::Token(token), path.to_owned()),
+            Ok(DockerCredential::IdentityToken(token)) => {
+                secrets::suspect(&token);
+                Self::Found(Login::Token(token), path.to_owned())
+            }
             Err(LookupError::NoCredentialConfigured) => Self::Absent,
             Err(LookupError::HelperFailure { stdout, .. }) if stdout.contains("credentials not found") => Self::Absent,
             Err(LookupError::HelperFailure { helper, .. }) => unreadable(&format!("{helper} failed")),
@@ -70,16 +74,6 @@ impl Credentials {
             Self::Found(_, file) => format!("the credentials came from {}", file.display()),
             Self::Absent => "no credentials were found for the registry".to_owned(),
             Self::Unreadable(why) => format!("no credentials were sent: {why}"),
-        }
-    }
-
-    /// An engine quotes the registry's answer, and the signed URLs that it was sent to.
-    pub fn hidden_in(&self, text: &str) -> String {
-        match self {
-            Self::Found(Login::Password { password: secret, .. } | Login::Token(secret), _) if !secret.is_empty() => {
-                redact::text(&text.replace(secret, "***"))
-            }
-            _ => redact::text(text),
         }
     }
 }

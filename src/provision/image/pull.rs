@@ -10,6 +10,7 @@ use super::{Found, Images, PullPolicy, just_made};
 use crate::engine::Engine;
 use crate::engine::docker::{Docker, PullProgress, Reference};
 use crate::provision::Progress;
+use crate::secrets::mask;
 
 /// The pauses between attempts. The engine retries a layer by itself, and keeps those that it finished.
 const PAUSES: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(5)];
@@ -59,7 +60,8 @@ impl Images {
             let pulled = docker.pull(reference, credentials.login(), self.stall_timeout, &mut watch).await;
             let Err(setback) = pulled else { return Ok(()) };
             let fault = Fault::of_pull(&setback);
-            let cause = format!("{}{}", fault.headline(), credentials.hidden_in(&setback.to_string()));
+            // An engine quotes the registry's answer, and the signed URLs that it was sent to.
+            let cause = format!("{}{}", fault.headline(), mask(&setback.to_string()));
             let pause = PAUSES.get(attempts).filter(|_| fault.is_transient());
             attempts += 1;
             let Some(pause) = pause else {

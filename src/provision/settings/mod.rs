@@ -16,9 +16,10 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::ProvisionError;
 use super::cache::entries;
 use super::shell::Shell;
-use super::{ProvisionError, redact};
+use crate::secrets::{self, mask};
 
 const PYPI: &str = "https://pypi.org/simple";
 const STRATEGY: &str = "UV_INDEX_STRATEGY";
@@ -87,7 +88,7 @@ impl Settings {
                 }
                 Some(_) => self.find_links.insert(0, url),
                 None if self.indexes.is_empty() => {
-                    self.gaps.push(format!("`no-index` is set, which leaves out {}", redact::text(url.as_str())));
+                    self.gaps.push(format!("`no-index` is set, which leaves out {}", mask(url.as_str())));
                 }
                 None => {
                     self.indexes.insert(0, url);
@@ -117,7 +118,7 @@ impl Settings {
         let mut vars: Vec<_> = self.vars.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect();
         let mut named = Vec::new();
         for (number, url) in self.indexes.iter().enumerate() {
-            named.push(format!("gpuvet{number}={}", redact::without_user(url)));
+            named.push(format!("gpuvet{number}={}", without_user(url)));
             for (part, value) in [("USERNAME", url.username()), ("PASSWORD", url.password().unwrap_or_default())] {
                 let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
                 vars.push((format!("UV_INDEX_GPUVET{number}_{part}"), value));
@@ -135,7 +136,10 @@ impl Settings {
     pub fn fingerprint(&self) -> String {
         let mut text = format!("{:?} {}\n", CHOOSING.map(|name| self.var(name)), self.indexes.len());
         for url in self.indexes.iter().chain(&self.find_links) {
-            let _ = writeln!(text, "{}", redact::text(redact::without_user(url).as_str()));
+            // A signed URL's credential is its query.
+            let mut url = without_user(url);
+            url.set_query(url.query().map(|_| secrets::MASKED));
+            let _ = writeln!(text, "{url}");
         }
         for wheel in self.local_wheels() {
             let stamp = wheel.metadata().ok().map(|it| (it.len(), it.mtime(), it.mtime_nsec()));
@@ -155,6 +159,14 @@ impl Settings {
     }
 }
 
+fn without_user(url: &Url) -> Url {
+    let mut url = url.clone();
+    // These fail only for URLs that cannot have a user.
+    let _ = url.set_password(None);
+    let _ = url.set_username("");
+    url
+}
+
 pub fn local_path(url: &Url) -> Option<PathBuf> {
     (url.scheme() == "file").then(|| url.to_file_path().ok()).flatten()
 }
@@ -166,6 +178,7 @@ pub fn wheels_in(dir: &Path) -> Vec<PathBuf> {
 
 /// Reads a URL, or a path relative to `base`. An error does not quote the text, where a secret could be anywhere.
 fn location(text: &str, base: &Path, place: &str) -> Result<Url, ProvisionError> {
+    secrets::inspect_variable("index", text);
     let parsed = if text.contains("://") {
         Url::parse(text).map_err(|error| format!("a URL is not valid: {error}"))
     } else {

@@ -10,6 +10,7 @@ use super::{Layer, location};
 use crate::provision::ProvisionError;
 use crate::provision::error::IoContext;
 use crate::provision::shell::Shell;
+use crate::secrets;
 
 /// The keys that are passed on to uv, each with its variable.
 const PASSED_ON: [(&str, &str); 10] = [
@@ -144,5 +145,6 @@ fn with_credentials(mut url: Url, name: Option<&str>, shell: &Shell) -> Url {
     if let Some(password) = part("PASSWORD") {
         let _ = url.set_password(Some(&password));
     }
+    secrets::inspect_variable("index", url.as_str());
     url
 }

@@ -2,8 +2,9 @@
 
 use std::process::ExitStatus;
 
-use crate::model::text::shorten;
+use crate::model::text::{printable, shorten};
 use crate::provision::ProvisionError;
+use crate::secrets::mask;
 
 const DISK_FULL: [&str; 2] = ["No space left on device", "Disk quota exceeded"];
 const REFUSED: [&str; 4] = ["401 Unauthorized", "403 Forbidden", "authentication credentials", "Missing credentials"];
@@ -20,8 +21,8 @@ const UNRESOLVABLE: [&str; 2] = ["No solution found", "Couldn't parse requiremen
 const REASON_CHARS: usize = 600;
 
 /// The host's faults are looked for first, since uv reports some of them as a package that was not found.
-pub fn explain(status: ExitStatus, log: String) -> ProvisionError {
-    let report = report(&log);
+pub fn explain(status: ExitStatus, output: &str) -> ProvisionError {
+    let (report, log) = (report(output), printable(&mask(output)));
     let says = |signs: &[&str]| signs.iter().any(|sign| report.iter().any(|line| line.contains(sign)));
     let (hints, story): (Vec<&str>, Vec<&str>) = report.iter().partition(|line| line.starts_with("hint:"));
     // A hint that names the host's fault says more than the resolver's reasoning does.
@@ -69,7 +70,7 @@ fn sentence(lines: &[&str]) -> String {
         }
         text.push_str(line);
     }
-    shorten(&text, REASON_CHARS)
+    shorten(&printable(&mask(&text)), REASON_CHARS)
 }
 
 #[cfg(test)]
@@ -91,7 +92,7 @@ mod tests {
             ("error: something new".to_owned(), false, "uv failed: something new"),
             (String::new(), false, "signal: 9"),
         ] {
-            let error = explain(ExitStatus::from_raw(9), log.clone());
+            let error = explain(ExitStatus::from_raw(9), &log);
             assert_eq!((error.is_cells_fault(), error.log()), (cells_fault, log.as_str()));
             assert!(error.to_string().contains(said), "{error}");
         }

@@ -16,13 +16,14 @@ use crate::provision::cache::{Area, Writer};
 use crate::provision::error::IoContext;
 use crate::provision::settings::{Settings, local_path, wheels_in};
 use crate::provision::shell::is_true;
-use crate::provision::{Progress, ProvisionError, redact};
+use crate::provision::{Progress, ProvisionError};
+use crate::secrets::mask;
 
 const ATTEMPTS: u32 = 3;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn fetch(settings: &Settings, writer: &Writer, progress: Progress<'_>) -> Result<PathBuf, ProvisionError> {
-    let no_uv = |reason: String| ProvisionError::NoUv { reason: redact::text(&reason) };
+    let no_uv = |reason: String| ProvisionError::NoUv { reason: mask(&reason) };
     let program = download(settings, progress).await.map_err(no_uv)?;
     let scratch = writer.scratch()?;
     let made = scratch.path().join("uv");

@@ -14,8 +14,8 @@ use super::cache::{Area, Writer};
 use super::error::IoContext;
 use super::settings::Settings;
 use super::shell::Shell;
-use super::{Progress, ProvisionError, redact};
-use crate::model::text::{HeadAndTail, printable};
+use super::{Progress, ProvisionError};
+use crate::model::text::HeadAndTail;
 use crate::model::version::Version;
 
 /// Older releases word a refused login as a missing package.
@@ -68,7 +68,7 @@ impl<'a> Uv<'a> {
         let mut log = HeadAndTail::new(LOG_BYTES);
         let follow = async {
             while let Ok(Some(line)) = lines.next_segment().await {
-                let line = printable(&redact::text(&String::from_utf8_lossy(&line)));
+                let line = String::from_utf8_lossy(&line);
                 if let Some(download) = download_in(&line) {
                     (self.progress)(&download);
                 }
@@ -80,7 +80,7 @@ impl<'a> Uv<'a> {
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
         }
-        Err(failure::explain(output.status, log.text()))
+        Err(failure::explain(output.status, &log.text()))
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::model::text::one_line;
-use crate::provision::{ProvisionError, redact};
+use crate::provision::ProvisionError;
+use crate::secrets::mask;
 
 /// Leaves out options, paths and URLs, which would bring in files that no index vouches for.
 static SHAPE: LazyLock<Regex> = LazyLock::new(|| {
@@ -32,7 +33,7 @@ pub struct Wanted {
 impl Wanted {
     pub fn parse(text: &str) -> Result<Self, ProvisionError> {
         let parts = SHAPE.captures(text.trim()).filter(|parts| !is_file_name(&parts[1]) && !text.contains(" -"));
-        let parts = parts.ok_or_else(|| ProvisionError::BadRequirement { text: one_line(&redact::text(text)) })?;
+        let parts = parts.ok_or_else(|| ProvisionError::BadRequirement { text: one_line(&mask(text)) })?;
         let part = |number| parts.get(number).map_or("", |part| part.as_str());
         Ok(Self {
             name: normalise(part(1)),
