@@ -4,6 +4,7 @@ pub mod docker;
 pub mod local;
 mod machine;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -61,6 +62,8 @@ pub struct Launch<'a> {
     pub plan: Plan,
     pub gpus: GpuRequest<'a>,
     pub settings: &'a ContainerSettings,
+    /// The names of the variables that the probe gets from gpuvet's environment.
+    pub secrets: &'a [String],
     /// `Image` or `None`.
     pub entrypoint: Entrypoint,
     /// The cell's wheels on this machine. The engine tells the probe where it will find them.
@@ -117,6 +120,11 @@ fn oci_architecture(name: &str) -> &str {
 /// The platform that the embedded probe runs on.
 pub fn own_platform() -> String {
     format!("linux/{}", oci_architecture(std::env::consts::ARCH))
+}
+
+/// The values that gpuvet's environment has for these names. They are read at the last moment, and stored nowhere.
+fn secret_values(names: &[String]) -> BTreeMap<String, String> {
+    names.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?))).collect()
 }
 
 fn plan_json(plan: &Plan, packages: Option<&Path>) -> Result<Vec<u8>, EngineError> {

@@ -173,6 +173,7 @@ impl Runner<'_> {
             plan,
             gpus,
             settings: &cell.container,
+            secrets: &cell.secrets,
             entrypoint: if ready.image.is_some() { cell.container.entrypoint } else { Entrypoint::None },
             packages: ready.packages.as_ref().map(|installed| installed.dir.as_path()),
             run_id: &self.id,

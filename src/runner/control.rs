@@ -42,6 +42,7 @@ pub async fn run(
             plan,
             gpus,
             settings,
+            secrets: &[],
             entrypoint,
             packages: None,
             run_id,

@@ -109,7 +109,7 @@ impl Runner<'_> {
                 false => Err(startup::cut_off(&attempt.transcript, &attempt.ending).into()),
             }
         };
-        self.surveys.get(format!("{:?}", (&ready.image, &cell.container, &cell.python_path)), ask).await
+        self.surveys.get(format!("{:?}", (&ready.image, &cell.container, &cell.secrets, &cell.python_path)), ask).await
     }
 
     async fn on_minimal(

@@ -170,6 +170,36 @@ fn a_build_log_holds_no_part_of_a_secret_from_an_argument_or_a_base_image() {
     assert!(all.contains("---***") && !all.contains("zebra") && !all.contains("quokka"), "{all}");
 }
 
+/// A step that needs the secret `PASSPHRASE` to be `value`, and must not be offered the variable `HOME`.
+pub fn step_that_reads_a_secret(value: &str) -> String {
+    let (start, end) = value.split_at(value.len() / 2);
+    format!(
+        "RUN --mount=type=secret,id=PASSPHRASE --mount=type=secret,id=HOME [ ! -s /run/secrets/HOME ] && \
+         {{ read -r it </run/secrets/PASSPHRASE; [ \"$it\" = '{start}''{end}' ]; }} && echo read >/proof"
+    )
+}
+
+/// Whether an archive from `docker save` holds `text` anywhere. Its layers are not compressed.
+pub fn archive_holds(archive: &Path, text: &str) -> bool {
+    memchr::memmem::find(&fs::read(archive).unwrap(), text.as_bytes()).is_some()
+}
+
+#[test]
+fn a_step_can_mount_a_secret_which_is_in_no_layer_and_no_history() {
+    needs!(engine());
+    let (_alone, workspace, secret) = (builder(), Workspace::new(), format!("word{:x}", fastrand::u64(..)));
+    let family = Family(Root::glibc().stand_ins().program("/bin/sh").program("/bin/sleep").import(&[]));
+    // The engine checks a session's health every few seconds, and closes one that does not answer.
+    let step = step_that_reads_a_secret(&secret);
+    workspace.write("context/Dockerfile", format!("FROM {}\nCOPY . /app\nRUN /bin/sleep 3\n{step}", family.0));
+    workspace.write("matrix.yaml", "secrets: [PASSPHRASE]\nbuild: {context: context, network: none}");
+    let mut command = workspace.command(&[&["run", "matrix.yaml"], &QUICK[..]].concat());
+    let run = workspace.finish(command.env("PASSPHRASE", &secret).output().unwrap()).exits(0);
+    let archive = workspace.path("image.tar");
+    docker(&["save", "-o", archive.to_str().unwrap(), run.cell(0).0["image"]["id"].as_str().unwrap()]);
+    assert!(archive_holds(&archive, "/proof") && !archive_holds(&archive, &secret));
+}
+
 #[test]
 fn a_build_takes_its_arguments_target_and_context_runs_once_and_is_pruned_with_its_base() {
     needs!(services());

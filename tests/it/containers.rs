@@ -104,3 +104,30 @@ fn a_container_is_confined() {
     gated.open();
     gpuvet.finish().exits(0);
 }
+
+#[test]
+fn a_secret_reaches_the_containers_environment_and_not_its_plan() {
+    needs!(engine());
+    let (image, workspace) = (Root::glibc().stand_ins().program("/bin/sh").import(&[]), Workspace::new());
+    workspace.write(
+        "matrix.yaml",
+        format!(
+            r#"
+image: {image}
+secrets: [FIRST, SECOND]
+container: {{env: {{SECOND: overridden}}}}
+commands:
+  - name: sees
+    gpus: 0
+    run: |
+      [ "$FIRST/$SECOND/$THIRD" = "zebra""xylophone/overridden/" ]
+      read -r plan </.gpuvet/plan.json || [ -n "$plan" ]
+      case $plan in *"$FIRST"*) exit 1; esac
+"#
+        ),
+    );
+    let mut command = workspace.command(&["run", "matrix.yaml", "--gpus", "none", "--checks", "command"]);
+    command.envs([("FIRST", "zebraxylophone"), ("SECOND", "quokkamarimba"), ("THIRD", "unnamed")]);
+    let run = workspace.finish(command.output().unwrap()).exits(0);
+    assert_eq!(run.cell(0).check("command/sees")["status"], "pass");
+}

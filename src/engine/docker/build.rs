@@ -1,19 +1,25 @@
 //! Builds an image: with BuildKit on Docker, and with Podman's own builder there.
 //!
-//! No BuildKit session is opened, so it cannot reach a registry. The caller pulls the base images first.
+//! BuildKit is given no registry credentials. The caller pulls the base images first.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, stream};
 use hyper::Method;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::trace::Trace;
 use super::{Docker, Product, Setback};
+use crate::engine::secret_values;
 use crate::model::cell::Build;
+use crate::model::version::Version;
+
+/// The oldest Podman that is known to move a secret's file out of the context before it builds.
+const PODMAN_WITH_SECRETS: [u64; 2] = [4, 3];
 
 pub struct BuildRequest<'a> {
     pub build: &'a Build,
@@ -52,6 +58,28 @@ impl Docker {
             Product::Podman => ("layers", if request.keep_steps { "true" } else { "false" }),
         });
 
+        let secrets = secret_values(&build.secrets);
+        let (mut session, mut podman_secrets, mut secret_files) = (None, None, None);
+        match self.product {
+            _ if secrets.is_empty() => {}
+            Product::Docker => {
+                let opening = tokio::time::timeout(patience, self.unless_broken(self.open_session(secrets)));
+                session = Some(opening.await.unwrap_or(Err(Setback::Stalled(patience)))?);
+            }
+            Product::Podman if self.release.parse::<Version>().is_ok_and(|it| it.at_least(&PODMAN_WITH_SECRETS)) => {
+                let options = secrets.keys().map(|name| format!("id={name},src={}", secret_file(name)));
+                podman_secrets = Some(Value::from_iter(options).to_string());
+                secret_files = Some(secret_entries(&secrets));
+            }
+            Product::Podman => {
+                let why = format!("{} could copy `secrets` into the image; use Podman 4.3 or later", self.name);
+                return Err(Setback::Declined(why));
+            }
+        }
+        query.extend(session.as_ref().map(|session| ("session", session.id.as_str())));
+        query.extend(podman_secrets.as_deref().map(|options| ("secrets", options)));
+        let context = stream::iter(secret_files).chain(context);
+
         // A large context takes long to send, and that is no stall while the engine keeps reading it.
         let (sent, mut sending) = watch::channel(());
         let context = context.inspect(move |_| sent.send_replace(()));
@@ -72,6 +100,23 @@ impl Docker {
         // The tag alone proves nothing, since an earlier build may have left it.
         id.ok_or_else(|| Setback::Broke("its answer ended with neither an image nor an error".to_owned()))
     }
+}
+
+fn secret_file(name: &str) -> String {
+    format!(".gpuvet-secret-{name}")
+}
+
+/// Podman takes secrets only as files in the context's archive. These entries go before the context's own.
+fn secret_entries(secrets: &BTreeMap<String, String>) -> io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, value) in secrets {
+        let mut header = tar::Header::new_gnu();
+        header.set_mode(0o600);
+        header.set_size(value.len() as u64);
+        archive.append_data(&mut header, secret_file(name), value.as_bytes())?;
+    }
+    // Taken before the builder marks the end of the archive.
+    Ok(std::mem::take(archive.get_mut()))
 }
 
 /// `STEP 2/5: RUN ...`, after `[1/2] ` where there are several stages.

@@ -6,8 +6,9 @@ use std::io;
 
 use futures_util::{Stream, StreamExt};
 use http_body_util::{BodyExt, StreamBody};
-use hyper::body::{Bytes, Frame, Incoming};
-use hyper::{Method, Request};
+use hyper::body::{Body, Bytes, Frame, Incoming};
+use hyper::http::request;
+use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -17,18 +18,28 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Docker, Setback};
 
 /// Dropping it closes the connection, which cancels the engine's work.
+type Connection = AbortOnDropHandle<hyper::Result<()>>;
+
 pub struct Answer {
     body: Incoming,
     unread: Vec<u8>,
-    _connection: AbortOnDropHandle<hyper::Result<()>>,
+    _connection: Connection,
 }
 
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
-fn broke(error: impl std::error::Error) -> Setback {
+pub fn broke(error: impl std::error::Error) -> Setback {
     let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
     Setback::Broke(innermost.map_or_else(|| error.to_string(), ToString::to_string))
+}
+
+/// The engine's words in a response that is not a success.
+pub async fn refusal(response: Response<Incoming>) -> Setback {
+    let status = response.status();
+    let text = response.into_body().collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    let message = serde_json::from_slice::<Value>(&text).ok().and_then(|it| Some(it["message"].as_str()?.to_owned()));
+    Setback::Declined(message.unwrap_or_else(|| format!("{status} {}", String::from_utf8_lossy(&text))))
 }
 
 impl Docker {
@@ -40,24 +51,30 @@ impl Docker {
         query: &[(&str, &str)],
         archive: impl Stream<Item = io::Result<Vec<u8>>> + Send + 'static,
     ) -> Result<Answer, Setback> {
-        let socket = TokioIo::new(self.socket().await.map_err(broke)?);
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(socket).await.map_err(broke)?;
-        let connection = AbortOnDropHandle::new(tokio::spawn(connection));
         let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
         let request = Request::builder()
             .method(method)
             .uri(format!("{path}?{query}"))
-            .header("host", "localhost")
-            .header("content-type", "application/x-tar")
-            .body(StreamBody::new(archive.map(|chunk| chunk.map(Bytes::from).map(Frame::data))));
-        let (head, body) = sender.send_request(request.map_err(broke)?).await.map_err(broke)?.into_parts();
-        if head.status.is_success() {
-            return Ok(Answer { body, unread: Vec::new(), _connection: connection });
+            .header("content-type", "application/x-tar");
+        let body = StreamBody::new(archive.map(|chunk| chunk.map(Bytes::from).map(Frame::data)));
+        let (response, _connection) = self.send(request, body).await?;
+        if !response.status().is_success() {
+            return Err(refusal(response).await);
         }
-        let text = body.collect().await.map_err(broke)?.to_bytes();
-        let message =
-            serde_json::from_slice::<Value>(&text).ok().and_then(|it| Some(it["message"].as_str()?.to_owned()));
-        Err(Setback::Declined(message.unwrap_or_else(|| format!("{} {}", head.status, String::from_utf8_lossy(&text)))))
+        Ok(Answer { body: response.into_body(), unread: Vec::new(), _connection })
+    }
+
+    /// Sends a request on a new connection.
+    pub(super) async fn send(
+        &self,
+        request: request::Builder,
+        body: impl Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
+    ) -> Result<(Response<Incoming>, Connection), Setback> {
+        let socket = TokioIo::new(self.socket().await.map_err(broke)?);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(socket).await.map_err(broke)?;
+        let connection = AbortOnDropHandle::new(tokio::spawn(connection.with_upgrades()));
+        let request = request.header("host", "localhost").body(body).map_err(broke)?;
+        Ok((sender.send_request(request).await.map_err(broke)?, connection))
     }
 
     async fn socket(&self) -> io::Result<Box<dyn Socket>> {

@@ -11,6 +11,7 @@ mod leftovers;
 mod pull;
 mod pulse;
 mod reference;
+mod session;
 mod spec;
 mod trace;
 
@@ -38,6 +39,8 @@ pub struct Docker {
     api: bollard::Docker,
     address: String,
     product: Product,
+    /// Such as `28.5.2`.
+    release: String,
     name: String,
     platform: String,
     data_folder: Option<std::path::PathBuf>,
@@ -98,6 +101,7 @@ impl Docker {
             name: format!("{product} {release}"),
             platform: format!("{}/{}", text(&info.os_type), oci_architecture(&text(&info.architecture))),
             product,
+            release,
             offer,
             address,
             machine: Machine {

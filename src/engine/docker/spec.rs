@@ -8,7 +8,7 @@ use bollard::models::{
 };
 
 use super::{RUN_LABEL, leftovers};
-use crate::engine::{EngineError, GpuRequest, Launch, PROBE, plan_json};
+use crate::engine::{EngineError, GpuRequest, Launch, PROBE, plan_json, secret_values};
 use crate::model::cell::{self, Entrypoint};
 use crate::model::protocol::PLAN_FILE;
 
@@ -18,7 +18,9 @@ const PACKAGES: &str = "/.gpuvet/packages";
 
 pub fn container(launch: &Launch<'_>, gpus: Option<DeviceRequest>) -> ContainerCreateBody {
     let settings = launch.settings;
-    let mut env: Vec<_> = settings.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    let mut variables = secret_values(launch.secrets);
+    variables.extend(settings.env.clone());
+    let mut env: Vec<_> = variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
     if launch.gpus == GpuRequest::None {
         // A default runtime of `nvidia` would hand out GPUs, or refuse the image, on the image's say-so.
         env.push("NVIDIA_VISIBLE_DEVICES=void".to_owned());
