@@ -93,7 +93,7 @@ impl Runner<'_> {
                     gpus.clear();
                     continue;
                 }
-                Err(error) => verdict::refuse(*refusal(error.clone()), &mut result),
+                Err(error) => verdict::refuse(*refusal(cell, error), &mut result),
                 Ok(attempt) => {
                     record_start(cell, ready, attempt, &mut result);
                     verdict::judge(cell, &attempt.transcript, &attempt.ending, self.options.warnings, &mut result);
@@ -202,13 +202,15 @@ fn record_start(cell: &Cell, ready: &Ready<'_>, attempt: &Attempt, result: &mut 
     }
 }
 
-pub(super) fn refusal(error: EngineError) -> Box<CheckResult> {
-    let check = match error {
-        EngineError::Unreachable { .. } => startup::no_engine,
-        EngineError::NoGpu(_) => startup::no_gpu,
-        EngineError::Start(_) | EngineError::Operation { .. } => startup::refused,
-    };
-    Box::new(check(&error.to_string()))
+pub(super) fn refusal(cell: &Cell, error: &EngineError) -> Box<CheckResult> {
+    let message = error.to_string();
+    Box::new(match error {
+        EngineError::Unreachable { .. } => startup::no_engine(&message),
+        EngineError::NoGpu(_) => startup::no_gpu(&message),
+        EngineError::Start(_) | EngineError::Operation { .. } => {
+            startup::refused(&message, cell.container.user.as_deref())
+        }
+    })
 }
 
 /// Every check with all that it printed, which the result keeps only for those that did not pass.

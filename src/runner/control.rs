@@ -49,7 +49,7 @@ pub async fn run(
             cell_id: &cell.id,
             go_ahead: Default::default(),
         };
-        attempt::run(docker, &launch, stop, &|_| {}).await.map_err(refusal)
+        attempt::run(docker, &launch, stop, &|_| {}).await.map_err(|error| refusal(&cell, &error))
     };
     match attempt.await {
         Ok(attempt) => {

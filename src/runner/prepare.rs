@@ -81,7 +81,7 @@ impl Runner<'_> {
         progress: provision::Progress<'_>,
     ) -> Prepared<Ready<'_>> {
         let find = async {
-            let docker = self.docker().await.map_err(|error| refusal(error.clone()))?;
+            let docker = self.docker().await.map_err(|error| refusal(cell, error))?;
             adopt(docker, cell, result)?;
             must_share_files(docker, cell)?;
             let image = self.images.get(docker, source, progress).await.map_err(imageless)?;
@@ -103,7 +103,9 @@ impl Runner<'_> {
     async fn survey(&self, cell: &Cell, ready: &Ready<'_>) -> Prepared<Environment> {
         let ask = async {
             let launch = self.launch_only(version_id(Component::Python).as_str(), cell, ready, GpuRequest::None);
-            let attempt = attempt::run(ready.engine, &launch, &self.stop, &|_| {}).await.map_err(refusal)?;
+            let attempt = attempt::run(ready.engine, &launch, &self.stop, &|_| {})
+                .await
+                .map_err(|error| refusal(cell, &error))?;
             match attempt.transcript.is_whole() {
                 true => Ok(attempt.transcript.environment),
                 false => Err(startup::cut_off(&attempt.transcript, &attempt.ending).into()),

@@ -43,14 +43,15 @@ pub fn gpu_fault(message: &str) -> Option<FaultKind> {
     rules::matches(message).into_iter().map(|found| found.kind).find(|kind| about_gpu.contains(kind))
 }
 
-/// The engine would not create or start the container.
-pub fn refused(message: &str) -> CheckResult {
+/// The engine would not create or start the container. `user` is the cell's `container.user`.
+pub fn refused(message: &str, user: Option<&str>) -> CheckResult {
     let diagnosis = match gpu_fault(message) {
         Some(kind @ FaultKind::RequireCudaUnsatisfied) => Diagnosis::of(kind, Blame::Image),
         Some(kind) => Diagnosis::of(kind, Blame::Host),
         None if message.contains("no space left on device") => Diagnosis::of(FaultKind::Unknown, Blame::Host)
             .caused_by("the engine's disk is full")
             .fixed_by("Free space in the engine's data folder, or run with `--prune`."),
+        None if lacks_user(message) => no_user(user),
         None if lacks_glibc(message) => no_glibc(),
         None => Diagnosis::of(FaultKind::Unknown, Blame::Host)
             .fixed_by("Check the cell's `container` settings, and the engine's log."),
@@ -95,6 +96,22 @@ pub fn cut_off(transcript: &Transcript, ending: &Ending) -> CheckResult {
         }
     };
     result("cell/probe", diagnosis, &message)
+}
+
+fn lacks_user(text: &str) -> bool {
+    let phrases = ["unable to find user", "unable to find group", "no matching entries in"];
+    phrases.iter().any(|phrase| text.to_lowercase().contains(phrase))
+}
+
+fn no_user(set_by_cell: Option<&str>) -> Diagnosis {
+    match set_by_cell {
+        Some(user) => Diagnosis::of(FaultKind::Unknown, Blame::Host)
+            .caused_by(format!("`container.user` is `{user}`, which the image does not have"))
+            .fixed_by("Set `container.user` to a user and group that the image has, or to their numbers."),
+        None => Diagnosis::of(FaultKind::Unknown, Blame::Image)
+            .caused_by("the image's USER is not in its /etc/passwd or /etc/group")
+            .fixed_by("Create the user and group in the Dockerfile, or give USER their numbers."),
+    }
 }
 
 /// The kernel reports a missing ELF loader as if the program itself were missing.

@@ -131,3 +131,19 @@ commands:
     let run = workspace.finish(command.output().unwrap()).exits(0);
     assert_eq!(run.cell(0).check("command/sees")["status"], "pass");
 }
+
+#[test]
+fn a_user_or_group_that_the_image_lacks_is_the_fault_of_whoever_named_it() {
+    needs!(engine());
+    let bare = Root::glibc().stand_ins();
+    let listed = Root::glibc().stand_ins().file("/etc/passwd", "app:x:7:7::/:\n").file("/etc/group", "app:x:7:\n");
+    for (root, user) in [(&bare, "app"), (&listed, "absent"), (&listed, "app:absent")] {
+        let image = root.import(&[&format!("USER {user}")]);
+        let run = Workspace::new().run(&format!("image: {image}"), &FLAGS).exits(1);
+        assert_eq!(run.cell(0).findings(), ["fail cell/engine unknown"]);
+        assert!(run.cell(0).message("cell/engine").contains("the image's USER"), "{}", run.stdout);
+    }
+    let image = listed.import(&["USER app"]);
+    let run = Workspace::new().run(&format!("image: {image}\ncontainer: {{user: absent}}"), &FLAGS).exits(3);
+    assert!(run.cell(0).message("cell/engine").contains("`container.user` is `absent`"), "{}", run.stdout);
+}
