@@ -36,6 +36,7 @@ use crate::model::environment::Environment;
 use crate::model::progress::Progress;
 use crate::model::results::{CellResult, FORMAT, Results, Run, Verdict};
 use crate::provision::image::{Images, PullPolicy, Retention, Source};
+use crate::provision::wheels::Installer;
 use crate::results::provenance::Provenance;
 use crate::verdict::Warnings;
 use ahead::Lookahead;
@@ -78,6 +79,7 @@ struct Runner<'a> {
     docker: OnceCell<Result<Docker, EngineError>>,
     local: Local,
     images: Images,
+    wheels: Installer,
     /// The most cells that run at once.
     jobs: usize,
     unfinished: AtomicUsize,
@@ -105,6 +107,7 @@ pub async fn run(
         docker: OnceCell::new(),
         local: Local::new(),
         images: Images::new(options.pull).for_cells(cells, options.retention, options.stall_timeout),
+        wheels: Installer::default(),
         jobs: 1,
         unfinished: cells.len().into(),
         pool: Pool::default(),

@@ -93,7 +93,7 @@ impl Runner<'_> {
             // Once the wheels are in place every Python holds them, and they were resolved for this one.
             ready.python_path = python.as_ref().and_then(|it| it.executable.clone());
             let glibc = glibc.unwrap_or_else(|| Version::new(&[2, 17]));
-            let installing = install(cell, glibc, python.and_then(|it| it.version), progress);
+            let installing = self.install(cell, glibc, python.and_then(|it| it.version), progress);
             ready.packages = Some(self.unless_stopped(async { installing.await.map_err(unprovided) }).await?);
         }
         Ok(ready)
@@ -161,31 +161,32 @@ impl Runner<'_> {
         // Looking for a Python can be a fifth of such a cell's time.
         if !asks_for_python
             && wheels::are_known_libraries(&cell.packages)
-            && let Ok(packages) = install(cell, glibc.clone(), None, progress).await
+            && let Ok(packages) = self.install(cell, glibc.clone(), None, progress).await
             && !packages.needs_python
         {
             return Ok((packages, None));
         }
         let cache = Cache::locate()?;
         let python = self.pythons.get(format!("{declared:?}"), python::find(&cache, declared, progress)).await?;
-        let packages = install(cell, glibc, Some(python.version.clone()), progress).await?;
+        let packages = self.install(cell, glibc, Some(python.version.clone()), progress).await?;
         let needed = asks_for_python || packages.needs_python;
         Ok((packages, needed.then_some(python)))
     }
-}
 
-async fn install(
-    cell: &Cell,
-    glibc: Version,
-    python: Option<Version>,
-    progress: provision::Progress<'_>,
-) -> Result<Installed, ProvisionError> {
-    let target = Target {
-        arch: std::env::consts::ARCH.to_owned(),
-        glibc,
-        python: python.unwrap_or_else(|| Version::new(&ANY_PYTHON)),
-    };
-    wheels::install(&Cache::locate()?, &cell.packages, &target, progress).await
+    async fn install(
+        &self,
+        cell: &Cell,
+        glibc: Version,
+        python: Option<Version>,
+        progress: provision::Progress<'_>,
+    ) -> Result<Installed, ProvisionError> {
+        let target = Target {
+            arch: std::env::consts::ARCH.to_owned(),
+            glibc,
+            python: python.unwrap_or_else(|| Version::new(&ANY_PYTHON)),
+        };
+        self.wheels.install(&Cache::locate()?, &cell.packages, &target, progress).await
+    }
 }
 
 fn unprovided(error: ProvisionError) -> Box<CheckResult> {

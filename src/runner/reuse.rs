@@ -90,7 +90,9 @@ impl Runner<'_> {
         }
         let chosen = chosen?;
         let mut result = CellResult { run: self.id.clone(), gpus: fresh.gpus.clone(), reused: true, ..chosen.clone() };
-        result.notes.retain(|note| !note.starts_with(NOTE));
+        result.notes.retain(|note| !note.starts_with(NOTE) && !fresh.notes.contains(note));
+        // Such as that the packages could not be resolved again.
+        result.notes.extend_from_slice(&fresh.notes);
         result.notes.push(format!("{NOTE}nothing has changed since it was vetted at {}", chosen.vetted.as_ref()?));
         Some((result, earlier.logs.log(chosen).unwrap_or_else(|| chosen.log.clone())))
     }

@@ -1,32 +1,38 @@
 //! Wheels as cells, from a folder of wheels that hold the stand-in libraries.
 
 use std::env;
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
+use std::io::{Cursor, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
+use std::sync::{Arc, Mutex};
 
 use crate::support::image::Root;
+use crate::support::service::Server;
 use crate::support::{Run, STAND_IN_CHECKS, Workspace, engine, needs, stand_in, uv};
 
-/// A workspace whose `wheels` folder has a stand-in for NVIDIA's cuDNN wheel, with a stand-in driver inside.
-fn with_wheel() -> Workspace {
-    let workspace = Workspace::new();
-    let mut wheel = zip::ZipWriter::new(
-        File::create(workspace.write("wheels/nvidia_cudnn_cu12-9.5.1.17-py3-none-any.whl", "")).unwrap(),
-    );
-    let info = "nvidia_cudnn_cu12-9.5.1.17.dist-info";
+/// The name and contents of a stand-in for NVIDIA's cuDNN wheel, with a stand-in driver inside.
+fn wheel(version: &str) -> (String, Vec<u8>) {
+    let mut wheel = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    let info = format!("nvidia_cudnn_cu12-{version}.dist-info");
+    let metadata = format!("Metadata-Version: 2.1\nName: nvidia-cudnn-cu12\nVersion: {version}\n");
     for (name, content) in [
         ("nvidia/cudnn/lib/libcudnn.so.9".to_owned(), stand_in()),
         ("nvidia/cudnn/lib/libcuda.so.1".to_owned(), stand_in()),
-        (format!("{info}/METADATA"), b"Metadata-Version: 2.1\nName: nvidia-cudnn-cu12\nVersion: 9.5.1.17\n"),
+        (format!("{info}/METADATA"), metadata.as_bytes()),
         (format!("{info}/WHEEL"), b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"),
         (format!("{info}/RECORD"), b""),
     ] {
         wheel.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
         wheel.write_all(content).unwrap();
     }
-    wheel.finish().unwrap();
+    (format!("nvidia_cudnn_cu12-{version}-py3-none-any.whl"), wheel.finish().unwrap().into_inner())
+}
+
+/// A workspace with that wheel in its `wheels` folder.
+fn with_wheel() -> Workspace {
+    let (workspace, (name, content)) = (Workspace::new(), wheel("9.5.1.17"));
+    workspace.write(&format!("wheels/{name}"), content);
     workspace
 }
 
@@ -69,6 +75,32 @@ fn library_wheels_that_were_met_before_start_no_python() {
     };
     assert!(starts_python(), "uv needs one");
     assert!(!starts_python());
+}
+
+#[test]
+fn a_floating_requirement_follows_the_index_and_falls_back_to_the_cache_when_the_index_is_down() {
+    needs!(engine().and(uv()));
+    let (workspace, release) = (Workspace::new(), Arc::new(Mutex::new(None)));
+    let offered = release.clone();
+    let index = Server::start(move |mut request| {
+        let Some((name, content)) = offered.lock().unwrap().map(wheel) else { return };
+        let body =
+            if request.path.ends_with(".whl") { content } else { format!("<a href='/{name}'>{name}</a>").into() };
+        // As on PyPI, the listing may be cached for ten minutes.
+        let headers = "Content-Type: text/html\r\nCache-Control: max-age=600\r\nConnection: close";
+        request.send(format!("HTTP/1.1 200 OK\r\n{headers}\r\nContent-Length: {}\r\n\r\n", body.len()));
+        request.send(if request.head.starts_with("HEAD") { Vec::new() } else { body });
+    });
+    fs::create_dir(workspace.path("wheels")).unwrap();
+    for (offered, vetted) in [(Some("9.5.1.17"), "9.5.1.17"), (Some("9.5.1.18"), "9.5.1.18"), (None, "9.5.1.18")] {
+        *release.lock().unwrap() = offered;
+        let mut command = command(&workspace, "matrix: {cudnn: [9.5]}");
+        command.env("UV_DEFAULT_INDEX", format!("http://{}/simple", index.address)).env("PIP_CONFIG_FILE", "/dev/null");
+        command.env_remove("PIP_EXTRA_INDEX_URL").env_remove("UV_INDEX").env_remove("UV_EXTRA_INDEX_URL");
+        let run = workspace.finish(command.args(["--reuse", "gpuvet-results"]).output().unwrap()).exits(0);
+        assert_eq!(run.cell(0).0["packages"]["nvidia-cudnn-cu12"], vetted);
+        assert_eq!(run.cell(0).0["notes"].to_string().contains("may have newer releases"), offered.is_none());
+    }
 }
 
 #[test]

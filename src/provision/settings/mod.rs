@@ -18,7 +18,7 @@ use url::Url;
 
 use super::ProvisionError;
 use super::cache::entries;
-use super::shell::Shell;
+use super::shell::{Shell, is_true};
 use crate::secrets::{self, mask};
 
 const PYPI: &str = "https://pypi.org/simple";
@@ -107,6 +107,23 @@ impl Settings {
         let mut only = Self { indexes: vec![index.clone()], find_links: Vec::new(), ..self.clone() };
         only.vars.insert(STRATEGY, "first-index".to_owned());
         only
+    }
+
+    /// These settings with no retries and a short timeout, for when there is something to fall back on.
+    pub fn giving_up_early(&self) -> Self {
+        let mut settings = self.clone();
+        settings.vars.insert("UV_HTTP_RETRIES", "0".to_owned());
+        settings.vars.entry("UV_HTTP_TIMEOUT").or_insert_with(|| "10".to_owned());
+        settings
+    }
+
+    /// Whether a source can gain a release without a change to the fingerprint, which lists only folders of wheels.
+    pub fn has_unlisted_sources(&self) -> bool {
+        !self.indexes.is_empty() || self.find_links.iter().any(|url| !local_path(url).is_some_and(|path| path.is_dir()))
+    }
+
+    pub fn is_offline(&self) -> bool {
+        self.var("UV_OFFLINE").is_some_and(is_true)
     }
 
     pub fn var(&self, name: &str) -> Option<&str> {

@@ -15,7 +15,6 @@ use crate::hash::sha256;
 use crate::provision::cache::{Area, Writer};
 use crate::provision::error::IoContext;
 use crate::provision::settings::{Settings, local_path, wheels_in};
-use crate::provision::shell::is_true;
 use crate::provision::{Progress, ProvisionError};
 use crate::secrets::mask;
 
@@ -80,7 +79,7 @@ async fn get(settings: &Settings, url: &Url) -> Result<Reply, String> {
     if let Some(path) = local_path(url) {
         return fs::read(path).map(|body| Reply::Body(url.clone(), body)).map_err(|error| format!("{url}: {error}"));
     }
-    if settings.var("UV_OFFLINE").is_some_and(is_true) {
+    if settings.is_offline() {
         return Err("uv is set to work offline".to_owned());
     }
     let client = client(settings)?;

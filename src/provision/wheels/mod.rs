@@ -11,26 +11,25 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 
 use self::pip::Pip;
 use self::requirement::Wanted;
+use self::resolve::Resolution;
 pub use self::target::Target;
-use super::cache::{Area, Cache, Hold};
+use super::cache::{Area, Cache, Hold, Writer};
 use super::error::IoContext;
 use super::settings::Settings;
 use super::shell::Shell;
 use super::uv::Uv;
 use super::{Progress, ProvisionError, digest, python};
 use crate::model::cell::Packages;
-
-/// The variable that has requirements resolved afresh.
-const REFRESH: &str = "GPUVET_REFRESH_PACKAGES";
 
 /// While this lives, the cache is not removed.
 #[derive(Debug, Clone)]
@@ -41,7 +40,7 @@ pub struct Installed {
     pub versions: BTreeMap<String, String>,
     /// False where the set holds only NVIDIA's library wheels.
     pub needs_python: bool,
-    /// What a reader of the results should know: pins that overrode a dependency, and wheels that overlap.
+    /// What a reader of the results should know: overridden dependencies, overlapping wheels, an index that was down.
     pub notes: Vec<String>,
     _hold: Hold,
 }
@@ -61,6 +60,11 @@ impl Record {
         cache.dir(Area::Sets).join(&record.set).is_dir().then_some(record)
     }
 
+    /// Whether the cell names the exact version of every wheel in the set, so that no new release can change it.
+    fn is_pinned_by(&self, wanted: &[Wanted]) -> bool {
+        self.versions.iter().all(|(name, version)| wanted.iter().any(|it| it.name == *name && it.is_exactly(version)))
+    }
+
     fn installed(self, cache: &Cache, hold: Hold) -> Installed {
         let Self { set, versions, needs_python, notes } = self;
         Installed { dir: cache.dir(Area::Sets).join(set), versions, needs_python, notes, _hold: hold }
@@ -72,56 +76,130 @@ pub fn are_known_libraries(packages: &Packages) -> bool {
     packages.requirements.iter().all(|text| Wanted::parse(text).is_ok_and(|it| it.is_known_library()))
 }
 
-/// A request that was met before is answered from the cache, with no process and no network.
-pub async fn install(
-    cache: &Cache,
-    packages: &Packages,
-    target: &Target,
-    progress: Progress<'_>,
-) -> Result<Installed, ProvisionError> {
-    install_in(&Shell::current(), cache, packages, target, progress).await
+/// Installs the sets of one run. All its cells that make the same request get the same set.
+#[derive(Default)]
+pub struct Installer {
+    /// By request.
+    installed: Mutex<HashMap<String, Installed>>,
+    /// By the settings' fingerprint, why their sources could not be reached. The run waits for them only once.
+    unreachable: Mutex<HashMap<String, ProvisionError>>,
 }
 
-pub(super) async fn install_in(
-    shell: &Shell,
-    cache: &Cache,
-    packages: &Packages,
-    target: &Target,
-    progress: Progress<'_>,
-) -> Result<Installed, ProvisionError> {
-    let wanted = packages.requirements.iter().map(|text| Wanted::parse(text)).collect::<Result<Vec<_>, _>>()?;
-    let settings = Settings::read(shell)?.with_extra(&packages.extra_indexes)?;
-    let context = format!("{}\n{}", target.uv_arguments().join(" "), settings.fingerprint());
-    let request = format!("{}.json", name_for(&context, &wanted));
-    let known = || Record::read(cache, &request).filter(|_| !shell.is_on(REFRESH));
+/// A cell's requirements, with all that bears on how they resolve.
+struct Request<'a> {
+    wanted: Vec<Wanted>,
+    settings: Settings,
+    target: &'a Target,
+    /// Describes the target and the sources.
+    context: String,
+    /// The name of its record.
+    name: String,
+}
 
-    let hold = cache.hold().await?;
-    if let Some(record) = known() {
-        return Ok(record.installed(cache, hold));
+impl Installer {
+    /// A request that was met before, and whose set cannot have changed, needs no process and no network.
+    pub async fn install(
+        &self,
+        cache: &Cache,
+        packages: &Packages,
+        target: &Target,
+        progress: Progress<'_>,
+    ) -> Result<Installed, ProvisionError> {
+        self.install_in(&Shell::current(), cache, packages, target, progress).await
     }
-    let writer = cache.writer(progress).await?;
-    // The writer before this one may have had the same request.
-    if let Some(record) = known() {
-        return Ok(record.installed(cache, hold));
-    }
-    let uv = Uv::find(shell, &writer, progress).await?;
-    let (python, scratch) = (python::for_uv(&uv).await?, writer.scratch()?);
-    let pip = Pip { uv: &uv, settings: &settings, target, python: &python.executable, scratch: scratch.path() };
-    let record = make(pip, &wanted, &context).await?;
 
-    let file = scratch.path().join(&request);
-    fs::write(&file, serde_json::to_vec_pretty(&record).expect("a record is plain data")).cannot("write", &file)?;
-    writer.publish(&file, Area::Requests, &request)?;
-    Ok(record.installed(cache, hold))
+    pub(super) async fn install_in(
+        &self,
+        shell: &Shell,
+        cache: &Cache,
+        packages: &Packages,
+        target: &Target,
+        progress: Progress<'_>,
+    ) -> Result<Installed, ProvisionError> {
+        let wanted = packages.requirements.iter().map(|text| Wanted::parse(text)).collect::<Result<Vec<_>, _>>()?;
+        let settings = Settings::read(shell)?.with_extra(&packages.extra_indexes)?;
+        let context = format!("{}\n{}", target.uv_arguments().join(" "), settings.fingerprint());
+        let name = format!("{}.json", name_for(&context, &wanted));
+        let request = Request { wanted, settings, target, context, name };
+
+        let hold = cache.hold().await?;
+        if let Some(installed) = self.known(cache, &request, &hold).await {
+            return Ok(installed);
+        }
+        let writer = cache.writer(progress).await?;
+        // The writer before this one may have had the same request.
+        if let Some(installed) = self.known(cache, &request, &hold).await {
+            return Ok(installed);
+        }
+        let installed = self.resolve_or_fall_back(shell, &writer, &request, progress).await?.installed(cache, hold);
+        self.installed.lock().await.insert(request.name, installed.clone());
+        Ok(installed)
+    }
+
+    /// The request's set, unless it must be resolved.
+    async fn known(&self, cache: &Cache, request: &Request<'_>, hold: &Hold) -> Option<Installed> {
+        if let Some(installed) = self.installed.lock().await.get(&request.name) {
+            return Some(installed.clone());
+        }
+        let mut record = Record::read(cache, &request.name)?;
+        if request.settings.has_unlisted_sources() && !record.is_pinned_by(&request.wanted) {
+            record.notes.push(stale_note(self.unreachable.lock().await.get(&request.settings.fingerprint())?));
+        }
+        Some(record.installed(cache, hold.clone()))
+    }
+
+    async fn resolve_or_fall_back(
+        &self,
+        shell: &Shell,
+        writer: &Writer,
+        request: &Request<'_>,
+        progress: Progress<'_>,
+    ) -> Result<Record, ProvisionError> {
+        let Request { wanted, settings, target, .. } = request;
+        let (earlier, scratch) = (Record::read(&writer.cache, &request.name), writer.scratch()?);
+        let for_resolving = if earlier.is_some() { &settings.giving_up_early() } else { settings };
+        let resolving = async {
+            // uv would answer from its own cache, and nothing would say that the answer is old.
+            if earlier.is_some() && settings.is_offline() {
+                let reason = "uv is set to work offline".to_owned();
+                return Err(ProvisionError::Unreachable { reason, log: String::new() });
+            }
+            let uv = Uv::find(shell, writer, progress).await?;
+            let python = python::for_uv(&uv).await?.executable;
+            progress("resolving packages");
+            let pip = Pip { uv: &uv, settings: for_resolving, target, python: &python, scratch: scratch.path() };
+            Ok((resolve::resolve(pip, wanted).await?, uv, python))
+        };
+        let (resolution, uv, python) = match (resolving.await, earlier) {
+            (Err(error), Some(mut earlier)) if !error.is_cells_fault() => {
+                earlier.notes.push(stale_note(&error));
+                if matches!(error, ProvisionError::Unreachable { .. } | ProvisionError::NoUv { .. }) {
+                    self.unreachable.lock().await.insert(settings.fingerprint(), error);
+                }
+                return Ok(earlier);
+            }
+            (resolved, _) => resolved?,
+        };
+        let pip = Pip { uv: &uv, settings, target, python: &python, scratch: scratch.path() };
+        let record = make(pip, request, resolution).await?;
+
+        let file = scratch.path().join(&request.name);
+        fs::write(&file, serde_json::to_vec_pretty(&record).expect("a record is plain data")).cannot("write", &file)?;
+        writer.publish(&file, Area::Requests, &request.name)?;
+        Ok(record)
+    }
+}
+
+fn stale_note(error: &ProvisionError) -> String {
+    format!("the packages are as an earlier run resolved them, and may have newer releases: {error}")
 }
 
 fn name_for(context: &str, requirements: &[Wanted]) -> String {
     digest(&format!("{context}\n{}", requirements.iter().map(Wanted::line).collect::<String>()))
 }
 
-async fn make(pip: Pip<'_>, wanted: &[Wanted], context: &str) -> Result<Record, ProvisionError> {
-    (pip.uv.progress)("resolving packages");
-    let resolve::Resolution { mut pins, overrides } = resolve::resolve(pip, wanted).await?;
+async fn make(pip: Pip<'_>, request: &Request<'_>, resolution: Resolution) -> Result<Record, ProvisionError> {
+    let (Request { wanted, context, .. }, Resolution { mut pins, overrides }) = (request, resolution);
     // In rising order of priority: dependencies, then what the cell names.
     pins.sort_by_key(|pin| wanted.iter().rposition(|it| it.name == pin.name));
 

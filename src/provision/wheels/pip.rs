@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
 
+use super::Target;
 use super::requirement::{Wanted, normalise};
-use super::{REFRESH, Target};
 use crate::provision::ProvisionError;
 use crate::provision::error::IoContext;
 use crate::provision::settings::Settings;
@@ -31,7 +31,8 @@ impl Pip<'_> {
         if !overrides.is_empty() {
             command.arg("--override").arg(self.file("overrides.txt", overrides)?);
         }
-        if self.uv.shell.is_on(REFRESH) {
+        // An index may allow its listings to be cached, which would hide a new release.
+        if !self.settings.is_offline() {
             command.arg("--refresh");
         }
         let printed = self.uv.run(&mut command).await?;

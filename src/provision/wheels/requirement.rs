@@ -48,6 +48,13 @@ impl Wanted {
         !self.versions.is_empty() && self.marker.is_empty()
     }
 
+    /// Whether `version` is the only one that it allows. `==2.5.1` is not exactly `2.5.1+cu124`.
+    pub fn is_exactly(&self, version: &str) -> bool {
+        let mut clauses = self.versions.split([',', '(', ')']).filter_map(|clause| clause.trim().strip_prefix("=="));
+        let is_same = |pin: &str| pin.trim_end_matches(".0").eq_ignore_ascii_case(version.trim_end_matches(".0"));
+        self.marker.is_empty() && clauses.any(|pin| is_same(pin.trim_start_matches(['=', ' '])))
+    }
+
     /// Whether it asks, whatever the Python, for one of NVIDIA's wheels that hold only native libraries.
     pub fn is_known_library(&self) -> bool {
         LIBRARY.is_match(&self.name) && self.marker.is_empty()
@@ -83,6 +90,13 @@ mod tests {
             let wanted = Wanted::parse(text).unwrap();
             assert_eq!((wanted.line().as_str(), wanted.is_pin()), (line, is_pin));
         }
+    }
+
+    #[test]
+    fn only_a_whole_version_is_an_exact_pin() {
+        let exact = |text| Wanted::parse(text).unwrap().is_exactly("9.10.0");
+        assert_eq!(["a==9.10.0", "a (== 9.10)", "a>=9,===9.10.0"].map(exact), [true; 3]);
+        assert_eq!(["a", "a==9.1", "a==9.10.*", "a>=9.10.0", "a==9.10.0; os_name=='nt'"].map(exact), [false; 5]);
     }
 
     #[test]

@@ -54,15 +54,41 @@ async fn a_source_archive_is_never_built_whatever_uvs_settings_say() {
 }
 
 #[tokio::test]
-async fn a_floating_requirement_moves_only_when_asked_to() {
-    let Some(mut lab) = Lab::new() else { return };
-    let index = Index::start(Mode::Open, vec![wheel("dnn", "1", &[])]);
-    lab.use_index(&index.url);
-    let old = lab.install(&["dnn"]).await.unwrap();
-    index.state.lock().unwrap().wheels.push(wheel("dnn", "2", &[]));
-    for (refresh, found) in [("", "dnn 1"), ("1", "dnn 2"), ("", "dnn 2")] {
-        lab.set(REFRESH, refresh);
-        assert_eq!(listed(&lab.install(&["dnn"]).await.unwrap()), [found]);
+async fn a_floating_requirement_or_dependency_moves_between_runs_and_not_within_one() {
+    for requirements in [&["dnn"][..], &["frame==1"]] {
+        let Some(mut lab) = Lab::new() else { return };
+        let index = Index::start(Mode::Open, vec![wheel("dnn", "1", &[]), wheel("frame", "1", &["dnn"])]);
+        lab.use_index(&index.url);
+        let run = Installer::default();
+        let old = lab.install_with(&run, requirements).await.unwrap();
+        index.state.lock().unwrap().wheels.push(wheel("dnn", "2", &[]));
+        assert_eq!(lab.install(requirements).await.unwrap().versions["dnn"], "2");
+        assert_eq!(lab.install_with(&run, requirements).await.unwrap().dir, old.dir);
+        assert_eq!(text(&old, "dnn.py"), "1");
     }
-    assert_eq!(text(&old, "dnn.py"), "1");
+}
+
+#[tokio::test]
+async fn a_run_that_cannot_reach_the_index_tries_once_and_says_that_its_sets_may_be_old() {
+    let Some(mut lab) = Lab::new() else { return };
+    let index = Index::start(Mode::Open, vec![wheel("dnn", "1", &[]), wheel("blas", "1", &[])]);
+    lab.use_index(&index.url);
+    for name in ["dnn", "blas"] {
+        lab.install(&[name]).await.unwrap();
+    }
+    index.set(Mode::Down);
+    lab.set("UV_HTTP_RETRIES", "5");
+    for (offline, requests) in [("", 1), ("1", 0)] {
+        lab.set("UV_OFFLINE", offline);
+        index.state.lock().unwrap().requests.clear();
+        let run = Installer::default();
+        for name in ["dnn", "blas"] {
+            let installed = lab.install_with(&run, &[name]).await.unwrap();
+            assert!(installed.notes[0].contains("cannot be reached"), "{:?}", installed.notes);
+        }
+        assert_eq!(index.state.lock().unwrap().requests.len(), requests);
+    }
+    lab.set("UV_OFFLINE", "");
+    index.set(Mode::Open);
+    assert_eq!(lab.install(&["dnn"]).await.unwrap().notes, [""; 0]);
 }

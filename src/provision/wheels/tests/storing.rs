@@ -8,17 +8,18 @@ fn inode(installed: &Installed, file: &str) -> u64 {
 }
 
 #[tokio::test]
-async fn a_warm_call_needs_neither_the_index_nor_any_program() {
+async fn a_warm_call_with_exact_pins_needs_neither_the_index_nor_any_program() {
     let Some(mut lab) = Lab::new() else { return };
     let library = wheel_of("nvidia_dnn", "1", &[], &[("nvidia/dnn/lib/libdnn.so.1", "")]);
     let index = Index::start(Mode::Open, vec![library]);
     lab.use_index(&index.url);
-    let cold = lab.install(&["nvidia-dnn"]).await.unwrap().dir;
+    let cold = lab.install(&["nvidia-dnn==1"]).await.unwrap().dir;
 
     index.set(Mode::Down);
     lab.set("PATH", "");
-    let warm = lab.install(&["nvidia-dnn"]).await.unwrap();
+    let warm = lab.install(&["nvidia-dnn==1"]).await.unwrap();
     assert_eq!((&warm.dir, listed(&warm), warm.needs_python), (&cold, vec!["nvidia-dnn 1".to_owned()], false));
+    assert_eq!(warm.notes, [""; 0]);
     assert!(matches!(lab.cache.remove(), Err(ProvisionError::CacheInUse { .. })));
 }
 
