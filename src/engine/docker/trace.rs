@@ -2,60 +2,50 @@
 
 use std::collections::HashSet;
 
-use base64::Engine as _;
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use prost::Message;
 
 use super::BuildEvent;
 
-// Field numbers, of the message and then of its `Vertex` and `VertexLog`.
-const VERTEX: u64 = 1;
-const LOG: u64 = 3;
-const VERTEX_DIGEST: u64 = 1;
-const VERTEX_NAME: u64 = 3;
-const VERTEX_STARTED: u64 = 5;
-const LOG_TEXT: u64 = 4;
+#[derive(Message)]
+struct StatusResponse {
+    #[prost(message, repeated, tag = "1")]
+    vertexes: Vec<Vertex>,
+    #[prost(message, repeated, tag = "3")]
+    logs: Vec<VertexLog>,
+}
+
+/// A step of the build.
+#[derive(Message)]
+struct Vertex {
+    #[prost(string, tag = "1")]
+    digest: String,
+    #[prost(string, tag = "3")]
+    name: String,
+    #[prost(message, optional, tag = "5")]
+    started: Option<()>,
+}
+
+#[derive(Message)]
+struct VertexLog {
+    #[prost(bytes, tag = "4")]
+    text: Vec<u8>,
+}
 
 #[derive(Default)]
 pub struct Trace {
     /// A step is sent again whenever its state changes.
-    started: HashSet<Vec<u8>>,
+    started: HashSet<String>,
 }
 
 impl Trace {
-    /// What cannot be read is passed over: the build's outcome does not travel here.
+    /// A message that cannot be read is ignored, since the build's outcome is reported separately.
     pub fn read(&mut self, encoded: &str, watch: &mut impl FnMut(BuildEvent<'_>)) {
-        let message = base64::engine::general_purpose::STANDARD.decode(encoded).unwrap_or_default();
-        for (number, inner) in fields(&message) {
-            let field = |wanted| fields(inner).find(|(number, _)| *number == wanted).map(|(_, bytes)| bytes);
-            let text = |wanted| String::from_utf8_lossy(field(wanted).unwrap_or_default());
-            let digest = || field(VERTEX_DIGEST).unwrap_or_default().to_vec();
-            match number {
-                VERTEX if field(VERTEX_STARTED).is_some() && self.started.insert(digest()) => {
-                    watch(BuildEvent::Step(&text(VERTEX_NAME)));
-                }
-                LOG => watch(BuildEvent::Output(&text(LOG_TEXT))),
-                _ => {}
-            }
-        }
+        let status = StatusResponse::decode(&*BASE64_STANDARD.decode(encoded).unwrap_or_default()).unwrap_or_default();
+        let new = status.vertexes.iter().filter(|it| it.started.is_some() && self.started.insert(it.digest.clone()));
+        new.for_each(|vertex| watch(BuildEvent::Step(&vertex.name)));
+        status.logs.iter().for_each(|log| watch(BuildEvent::Output(&String::from_utf8_lossy(&log.text))));
     }
-}
-
-/// A message's strings and inner messages, each with its field's number.
-fn fields(mut bytes: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
-    std::iter::from_fn(move || {
-        loop {
-            let (key, value) = (varint(&mut bytes)?, varint(&mut bytes)?);
-            match key & 7 {
-                0 => {}
-                2 => return Some((key >> 3, bytes.split_off(..usize::try_from(value).ok()?)?)),
-                _ => return None,
-            }
-        }
-    })
-}
-
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let last = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)?;
-    Some(bytes.split_off(..=last)?.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
 }
 
 #[cfg(test)]

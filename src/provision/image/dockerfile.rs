@@ -1,10 +1,11 @@
 //! Finds the images that a Dockerfile draws on, so that they are pulled, retried and pruned like any other.
 //!
-//! It judges nothing: what it cannot make sense of is left for the builder to report.
+//! Mistakes in the Dockerfile are left for the builder to report.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
+use parse_dockerfile::{Flag, Instruction};
 use regex::{Captures, Regex};
 
 use crate::engine::own_platform;
@@ -16,9 +17,7 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 
-static DIRECTIVE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^#\s*(\w+)\s*=\s*(\S+)"));
 static HEREDOC: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?:^|\s)\d?<<-?["']?([A-Za-z_]\w*)"#));
-static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?:"[^"]*"|'[^']*'|\S)+"#));
 /// `$NAME`, or a `${NAME}` with no other inside it and perhaps an operator and its operand.
 static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\$(?:(\w+)|\{(\w+)(?:(:?[-+?]|##?|%%?|//?)([^${}]*))?\})"));
@@ -36,15 +35,16 @@ pub fn base_images(build: &Build) -> Vec<String> {
 }
 
 fn images_in(text: &str, given: &Arguments, target: Option<&str>) -> Vec<String> {
-    let directive = |name: &str| {
-        let mut directives = text.lines().map_while(|line| DIRECTIVE.captures(line));
-        directives.find(|it| it[1].eq_ignore_ascii_case(name)).map(|it| it[2].to_owned())
-    };
-    let stages = stages(&instructions(text, directive("escape").as_deref().unwrap_or("\\")), given);
+    let stages = stages(&without_heredocs(text), given);
+    // Parsed apart from the rest, which may be in the language that it names.
+    let header =
+        format!("{}\nFROM scratch", Vec::from_iter(text.lines().take_while(|it| it.starts_with('#'))).join("\n"));
+    let syntax =
+        parse_dockerfile::parse(&header).ok().and_then(|it| Some(it.parser_directives.syntax?.value.value.to_owned()));
     let named =
         |name: &str| stages.iter().position(|it| it.name.as_deref().is_some_and(|it| it.eq_ignore_ascii_case(name)));
     let mut pending = Vec::from_iter(target.map_or(stages.len().checked_sub(1), named));
-    let (mut seen, mut images) = (BTreeSet::new(), BTreeSet::from_iter(directive("syntax")));
+    let (mut seen, mut images) = (BTreeSet::new(), BTreeSet::from_iter(syntax));
     while let Some(index) = pending.pop() {
         let Some(stage) = stages.get(index).filter(|_| seen.insert(index)) else { continue };
         for (position, source) in stage.sources.iter().enumerate() {
@@ -66,30 +66,22 @@ fn is_reference(text: &str) -> bool {
     })
 }
 
-/// Each on one line, without comments and here-documents.
-fn instructions(text: &str, escape: &str) -> Vec<String> {
-    let (mut instructions, mut current) = (Vec::new(), String::new());
-    let mut lines = text.lines();
+/// The parser knows a here-document only at the start of a command. It would read that of `RUN cat <<EOF` as instructions.
+fn without_heredocs(text: &str) -> String {
+    let (mut kept, mut lines, mut ends) = (String::new(), text.lines(), Vec::new());
     while let Some(line) = lines.next() {
-        if line.trim().is_empty() || line.trim_start().starts_with('#') {
-            continue;
-        }
-        let continued = line.trim_end().strip_suffix(escape);
-        current += continued.unwrap_or(line);
-        if continued.is_none() {
-            for heredoc in HEREDOC.captures_iter(&current) {
-                let mut after = lines.clone();
-                if after.any(|line| line.trim() == &heredoc[1]) {
-                    lines = after;
-                }
+        kept += &format!("{}\n", line.replace("<<", ""));
+        if !line.trim_start().starts_with('#') {
+            ends.extend(HEREDOC.captures_iter(line).map(|found| found[1].to_owned()));
+            for end in ends.extract_if(.., |_| !line.trim_end().ends_with('\\')) {
+                lines.clone().position(|line| line.trim() == end).and_then(|body| lines.nth(body));
             }
-            instructions.push(std::mem::take(&mut current));
         }
     }
-    instructions
+    kept
 }
 
-fn stages(instructions: &[String], given: &Arguments) -> Vec<Stage> {
+fn stages(text: &str, given: &Arguments) -> Vec<Stage> {
     let platform = own_platform();
     let (os, arch) = platform.split_once('/').unwrap_or_default();
     let automatic = |side| {
@@ -97,32 +89,35 @@ fn stages(instructions: &[String], given: &Arguments) -> Vec<Stage> {
     };
     let mut globals: Arguments = ["BUILD", "TARGET"].into_iter().flat_map(automatic).collect();
     let mut stages = Vec::<Stage>::new();
-    for instruction in instructions {
-        let mut words = WORD.find_iter(instruction).map(|word| word.as_str());
-        let keyword = words.next().unwrap_or_default().to_ascii_uppercase();
-        let words: Vec<_> = words.collect();
-        let (flags, operands) = words.split_at(words.iter().take_while(|word| word.starts_with("--")).count());
-        match (keyword.as_str(), stages.last_mut()) {
-            ("ARG", None) => {
-                for word in operands {
-                    let (name, default) = word.split_once('=').map_or((*word, None), |(name, it)| (name, Some(it)));
+    for instruction in parse_dockerfile::parse_iter(text).into_iter().flatten().flatten() {
+        match (instruction, stages.last_mut()) {
+            (Instruction::Arg(arg), None) => {
+                for word in shlex::Shlex::new(&arg.arguments.value) {
+                    let (name, default) = word.split_once('=').map_or((&*word, None), |(name, it)| (name, Some(it)));
                     let value = given.get(name).cloned().or_else(|| default.map(|it| expand(it, &globals)));
                     globals.extend(value.map(|value| (name.to_owned(), value)));
                 }
             }
-            ("FROM", _) => stages.push(Stage {
-                name: operands.get(2).map(|name| (*name).to_owned()),
-                sources: vec![expand(operands.first().unwrap_or(&""), &globals)],
+            (Instruction::From(from), _) => stages.push(Stage {
+                name: from.as_.map(|(_, name)| name.value.into_owned()),
+                sources: vec![expand(&from.image.value, &globals)],
             }),
-            ("COPY" | "RUN", Some(stage)) => {
-                let options = flags.iter().flat_map(|flag| flag.trim_start_matches("--mount=").split(','));
-                let sources = options.filter_map(|option| option.trim_start_matches('-').strip_prefix("from="));
-                stage.sources.extend(sources.map(|source| source.replace(['"', '\''], "")));
-            }
+            (Instruction::Copy(copy), Some(stage)) => stage.sources.extend(copy.options.iter().filter_map(source_in)),
+            (Instruction::Run(run), Some(stage)) => stage.sources.extend(run.options.iter().filter_map(source_in)),
             _ => {}
         }
     }
     stages
+}
+
+/// The `X` of `--from=X` or `--mount=type=bind,from=X`.
+fn source_in(flag: &Flag<'_>) -> Option<String> {
+    let value = flag.value.as_ref()?.value.replace(['"', '\''], "");
+    if flag.name.value == "from" {
+        Some(value)
+    } else {
+        Some(value.split(',').find_map(|it| it.strip_prefix("from="))?.to_owned())
+    }
 }
 
 /// Fills variables in from the inside out, as a shell would, and drops quotes.
@@ -175,6 +170,7 @@ mod tests {
             ("FROM \\\n # why\n  alpine AS alpine", "alpine"),
             ("# escape=`\nFROM `\n a", "a"),
             ("FROM a\nRUN python <<'EOF'\nfrom b import c\nEOF\nRUN echo $((1 <<X))", "a"),
+            ("FROM b\nRUN cat <<A >a && \\\n cat <<B\nwords\nA\nmore\nB\nCOPY <<C /c\nC\nFROM a", "a"),
         ] {
             assert_eq!(images(text, None), [image], "{text}");
         }

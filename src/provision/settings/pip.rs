@@ -1,8 +1,9 @@
 //! Reads pip's variables and `pip.conf` files, in pip's order.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
+
+use configparser::ini::Ini;
 
 use super::{Layer, location};
 use crate::provision::ProvisionError;
@@ -19,9 +20,15 @@ const TRANSLATED: [(&str, &str); 6] = [
 ];
 
 pub fn read(shell: &Shell) -> Result<Layer, ProvisionError> {
-    let texts: Vec<_> = files(shell).iter().filter_map(|file| fs::read_to_string(file).ok()).collect();
-    let in_files: BTreeMap<_, _> =
-        ["global", "install"].iter().flat_map(|name| texts.iter().flat_map(|text| section(text, name))).collect();
+    // As in Python's `configparser`, an indented line continues a value, and a comment takes a whole line.
+    let mut ini = Ini::new();
+    ini.set_multiline(true);
+    ini.set_inline_comment_symbols(Some(&[]));
+    let parsed: Vec<_> = files(shell).iter().filter_map(|file| ini.load(file).ok()).collect();
+    let sections = ["global", "install"].iter().flat_map(|name| parsed.iter().filter_map(|file| file.get(*name)));
+    let normalise =
+        |(name, value): (&String, &Option<String>)| Some((name.replace('_', "-"), value.as_ref()?.replace('\n', " ")));
+    let in_files: BTreeMap<_, _> = sections.flatten().filter_map(normalise).collect();
     let option = |name: &str| {
         let variable = format!("PIP_{}", name.to_uppercase().replace('-', "_"));
         shell.var(&variable).or(in_files.get(name).map(|value| value.trim())).filter(|value| !value.is_empty())
@@ -62,25 +69,4 @@ fn files(shell: &Shell) -> Vec<PathBuf> {
     files.extend(shell.path("VIRTUAL_ENV").map(|venv| venv.join("pip.conf")));
     files.extend(named);
     files
-}
-
-/// One section's options, in the dialect of Python's `configparser`: a line indented further continues the value.
-fn section(text: &str, wanted: &str) -> Vec<(String, String)> {
-    let mut options: Vec<(String, String)> = Vec::new();
-    let (mut inside, mut option_indent) = (false, usize::MAX);
-    for line in text.lines() {
-        let (content, indent) = (line.trim(), line.len() - line.trim_start().len());
-        if content.is_empty() || content.starts_with(['#', ';']) {
-            continue;
-        }
-        if let Some((_, value)) = options.last_mut().filter(|_| indent > option_indent) {
-            *value = format!("{value} {content}");
-        } else if let Some(name) = content.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-            (inside, option_indent) = (name == wanted, usize::MAX);
-        } else if let Some((name, value)) = content.split_once(['=', ':']).filter(|_| inside) {
-            options.push((name.trim().to_lowercase().replace('_', "-"), value.trim().to_owned()));
-            option_indent = indent;
-        }
-    }
-    options
 }
