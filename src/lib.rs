@@ -11,6 +11,8 @@ mod cli;
 #[cfg(feature = "cli")]
 mod engine;
 #[cfg(feature = "cli")]
+mod error;
+#[cfg(feature = "cli")]
 mod hash;
 #[cfg(feature = "cli")]
 mod matrix;

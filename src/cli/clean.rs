@@ -2,6 +2,7 @@
 
 use super::{Failure, Outcome, block_on, print};
 use crate::engine::docker::Docker;
+use crate::error::chain;
 use crate::provision::cache::Cache;
 
 #[derive(clap::Args)]
@@ -13,26 +14,30 @@ pub struct Arguments {
 
 pub(super) fn execute(arguments: &Arguments) -> Outcome {
     block_on(async {
-        let (cache, docker) = (Cache::locate().map_err(Failure::host)?, Docker::connect().await);
+        let (cache, docker) = (Cache::locate().map_err(failed)?, Docker::connect().await);
         match &docker {
             Ok(docker) => {
-                let containers = docker.remove_leftover_containers().await.map_err(Failure::host)?;
+                let containers = docker.remove_leftover_containers().await.map_err(failed)?;
                 print(&format!("leftover containers removed: {containers}\n"))?
             }
             Err(error) => print(&format!("containers not looked at: {error}\n"))?,
         };
-        let swept = print(&format!("unfinished downloads removed: {}\n", cache.sweep().map_err(Failure::host)?));
+        let swept = print(&format!("unfinished downloads removed: {}\n", cache.sweep().map_err(failed)?));
         if !arguments.cache {
             return swept;
         }
         // This refuses while a run has wheels in use, and only such a run uses a minimal image.
-        let bytes = cache.remove().map_err(Failure::host)?;
+        let bytes = cache.remove().map_err(failed)?;
         if let Ok(docker) = &docker {
             print(&format!(
                 "minimal images removed: {}\n",
-                docker.remove_minimal_images().await.map_err(Failure::host)?
+                docker.remove_minimal_images().await.map_err(failed)?
             ))?;
         }
         print(&format!("cache removed from {}: {} MiB\n", cache.root().display(), bytes >> 20))
     })
+}
+
+fn failed(error: impl std::error::Error) -> Failure {
+    Failure::host(chain(&error))
 }

@@ -1,9 +1,11 @@
-//! Why a cell could not be got ready, whose fault that is, and what to do about it.
+//! Why a cell's wheels, Python or minimal image could not be prepared, whose fault that is, and what to do about it.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// No field holds a credential.
+use crate::error::Cause;
+
+/// Each `reason` and `log` is text that uv printed or that gpuvet composed, with its secrets masked.
 #[derive(Debug, thiserror::Error)]
 pub enum ProvisionError {
     #[error("the packages do not resolve: {reason}")]
@@ -20,16 +22,18 @@ pub enum ProvisionError {
     Refused { reason: String, log: String },
     #[error("the packages do not resolve, but not every source was searched: {reason}")]
     NotSearched { reason: String, log: String },
-    #[error("{place}: {problem}")]
-    Settings { place: String, problem: String },
+    #[error("{place}")]
+    Settings { place: String, source: Cause },
     #[error("the disk that holds gpuvet's cache is full")]
     DiskFull { log: String },
-    #[error("uv is not on the PATH (or is too old), and could not be fetched: {reason}")]
-    NoUv { reason: String },
+    #[error("uv is not on the PATH (or is too old), and could not be fetched")]
+    NoUv(#[source] Cause),
+    #[error("uv failed: its output is unreadable")]
+    UvOutput(#[source] Box<Self>),
     #[error("uv failed: {reason}")]
     Uv { reason: String, log: String },
-    #[error("this machine has no {wanted}, and uv could not install one: {reason}")]
-    NoPython { wanted: String, reason: String, log: String },
+    #[error("this machine has no {wanted}, and uv could not install one")]
+    NoPython { wanted: String, source: Cause, log: String },
     #[error("the minimal image needs {name}, which this machine lacks")]
     MissingLibrary { name: String, remedy: &'static str },
     #[error("the minimal image is made from this machine's glibc, but {reason}")]
@@ -40,12 +44,12 @@ pub enum ProvisionError {
     ForeignFolder { path: PathBuf },
     #[error("a run is using the cache in {}", .path.display())]
     CacheInUse { path: PathBuf },
-    #[error("cannot {action} {}: {cause}", .path.display())]
-    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("cannot {action} {}", .path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
 }
 
 impl ProvisionError {
-    /// Whether the cell asks for packages that cannot be had together. All else is this machine's fault.
+    /// Whether the cell's packages cannot be installed together. Every other error is the host's fault.
     pub fn is_cells_fault(&self) -> bool {
         matches!(self, Self::Unresolvable { .. } | Self::SourceOnly { .. } | Self::BadRequirement { .. })
     }
@@ -74,8 +78,8 @@ impl ProvisionError {
             Self::NotSearched { .. } => "Make that source available, or put the wheels in a folder in PIP_FIND_LINKS.",
             Self::Settings { .. } => "Correct that setting.",
             Self::DiskFull { .. } => "Free some space, or set GPUVET_CACHE_DIR to a folder on a larger disk.",
-            Self::NoUv { .. } => "Put uv 0.8 or later on the PATH, or its wheel in a folder in PIP_FIND_LINKS.",
-            Self::Uv { .. } => "Read uv's output in the cell's log.",
+            Self::NoUv(_) => "Put uv 0.8 or later on the PATH, or its wheel in a folder in PIP_FIND_LINKS.",
+            Self::Uv { .. } | Self::UvOutput(_) => "Read uv's output in the cell's log.",
             Self::NoPython { .. } => {
                 "Put such a Python on the PATH, or set UV_PYTHON_INSTALL_MIRROR to a mirror that this machine reaches."
             }
@@ -90,7 +94,7 @@ impl ProvisionError {
         fix.to_owned()
     }
 
-    /// The end of uv's output, or nothing where uv had no part.
+    /// The end of uv's output, or an empty string if uv did not run.
     pub fn log(&self) -> &str {
         match self {
             Self::Unresolvable { log, .. }
@@ -113,6 +117,6 @@ pub(super) trait IoContext<T> {
 
 impl<T> IoContext<T> for io::Result<T> {
     fn cannot(self, action: &'static str, path: &Path) -> Result<T, ProvisionError> {
-        self.map_err(|cause| ProvisionError::Io { action, path: path.to_owned(), cause })
+        self.map_err(|source| ProvisionError::Io { action, path: path.to_owned(), source })
     }
 }

@@ -1,4 +1,4 @@
-//! Gets ready what a cell runs on: its image, its wheels and a Python.
+//! Prepares what a cell needs from this machine: its wheels, a Python, and the files of the minimal image.
 
 pub mod cache;
 mod error;

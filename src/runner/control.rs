@@ -6,6 +6,7 @@ use super::attempt;
 use super::cell::refusal;
 use crate::engine::docker::Docker;
 use crate::engine::{GpuRequest, Launch};
+use crate::error::chain;
 use crate::model::catalog::DRIVER_PTX;
 use crate::model::cell::{Base, Cell, Entrypoint};
 use crate::model::protocol::Plan;
@@ -27,7 +28,7 @@ pub async fn run(
     let cell = Cell::new("control".to_owned(), Base::Minimal);
     let mut result = CellResult::not_run(&cell, run_id);
     let attempt = async {
-        let recipe = Recipe::new(None).map_err(|error| startup::no_image(&error.to_string()))?;
+        let recipe = Recipe::new(None).map_err(|error| startup::no_image(&chain(&error)))?;
         let image =
             images.minimal(docker, recipe, &|_| {}).await.map_err(|error| startup::no_image(&error.to_string()))?;
         let plan = Plan {

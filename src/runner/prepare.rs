@@ -6,6 +6,7 @@ use super::cell::refusal;
 use super::{Runner, attempt};
 use crate::engine::docker::{Docker, ImageDetails};
 use crate::engine::{Engine, GpuRequest, own_platform};
+use crate::error::chain;
 use crate::model::catalog::version_id;
 use crate::model::cell::{Base, Cell};
 use crate::model::component::Component;
@@ -18,6 +19,7 @@ use crate::provision::cache::Cache;
 use crate::provision::image::{ImageError, Released, Source};
 use crate::provision::wheels::{self, Installed, Target};
 use crate::provision::{self, ProvisionError, minimal, python};
+use crate::secrets::mask;
 use crate::verdict::startup;
 
 /// Library wheels suit any Python, but uv must be told of one.
@@ -191,7 +193,7 @@ impl Runner<'_> {
 
 fn unprovided(error: ProvisionError) -> Box<CheckResult> {
     let check = if error.is_cells_fault() { startup::unresolved } else { startup::no_packages };
-    Box::new(CheckResult { fix: Some(error.fix()), output: error.log().to_owned(), ..check(&error.to_string()) })
+    Box::new(CheckResult { fix: Some(error.fix()), output: error.log().to_owned(), ..check(&mask(&chain(&error))) })
 }
 
 fn imageless(error: ImageError) -> Box<CheckResult> {

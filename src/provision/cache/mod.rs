@@ -1,7 +1,7 @@
 //! gpuvet's folder of downloads.
 //!
-//! Two file locks keep it sound, and the kernel releases both when a run dies. Every user shares one, which holds off
-//! removal. A writer has the other to itself, builds an entry in scratch space, and renames it into place.
+//! Two file locks protect it, and the kernel releases both when a run dies. Every reader shares the first, which blocks
+//! removal. A writer holds the second exclusively, builds an entry in scratch space, and renames it into place.
 
 #[cfg(test)]
 mod tests;
@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use strum::{AsRefStr, VariantArray};
 use tempfile::TempDir;
+use tracing::debug;
 
 use super::error::IoContext;
 use super::shell::Shell;
@@ -27,7 +28,7 @@ const STORE: &str = "gpuvet-store-1";
 /// Also marks the store as gpuvet's: it is made first and removed last.
 const USE_LOCK: &str = "use.lock";
 const WRITE_LOCK: &str = "write.lock";
-/// Tells backup programs to pass the folder over.
+/// Tells backup programs to skip the folder.
 const TAG: (&str, &str) = ("CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n");
 const POLL: Duration = Duration::from_millis(50);
 
@@ -70,8 +71,7 @@ impl Cache {
         &self.root
     }
 
-    /// Removes what dead runs left half made, and counts it. While a live run is writing there is none: a writer
-    /// sweeps before it starts.
+    /// Removes the unfinished entries of killed runs, and counts them. A writer does this itself before it starts.
     pub fn sweep(&self) -> io::Result<usize> {
         if !self.store().join(USE_LOCK).exists() {
             return Ok(0);
@@ -101,6 +101,7 @@ impl Cache {
     /// Keeps the cache from being removed.
     pub(super) async fn hold(&self) -> Result<Hold, ProvisionError> {
         let store = self.store();
+        debug!("waiting for the cache's read lock in {}", store.display());
         loop {
             self.check_ownership()?;
             fs::create_dir_all(&store).cannot("create", &store)?;
@@ -114,6 +115,7 @@ impl Cache {
     /// Waits for the right to add entries. With one writer at a time, no wheel is downloaded twice.
     pub(super) async fn writer(&self, progress: Progress<'_>) -> Result<Writer, ProvisionError> {
         let (hold, store) = (self.hold().await?, self.store());
+        debug!("waiting for the cache's write lock");
         let mut waiting = Some("waiting for another download to finish");
         let lock = loop {
             if let Some(lock) = try_lock(&store.join(WRITE_LOCK), File::try_lock).cannot("lock", &store)? {
@@ -122,6 +124,7 @@ impl Cache {
             waiting.take().into_iter().for_each(progress);
             tokio::time::sleep(POLL).await;
         };
+        debug!("got the cache's write lock");
         Area::VARIANTS.iter().try_for_each(|area| fs::create_dir_all(self.dir(*area))).cannot("write to", &store)?;
         fs::write(store.join(TAG.0), TAG.1).cannot("write to", &store)?;
         self.remove_half_made().cannot("tidy", &store)?;
@@ -140,7 +143,7 @@ impl Cache {
         Err(ProvisionError::ForeignFolder { path })
     }
 
-    /// Allows a moment for a uv that has been killed to let go.
+    /// Waits briefly, since a uv that was just killed may still hold the lock.
     fn lock_out_writers(&self) -> io::Result<Option<File>> {
         for _ in 0..10 {
             if let Some(lock) = try_lock(&self.store().join(WRITE_LOCK), File::try_lock)? {
@@ -224,7 +227,7 @@ impl Writer {
     }
 }
 
-/// Gives nothing where the lock is taken, or its file was removed meanwhile.
+/// Returns `None` if the lock is taken, or its file was removed meanwhile.
 fn try_lock(path: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> io::Result<Option<File>> {
     let file = match File::options().read(true).append(true).create(true).open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),

@@ -27,7 +27,7 @@ pub enum Entry {
         source: PathBuf,
         stamp: (u64, i64, i64),
     },
-    /// Compiled Python, which comes and goes as this machine's Python runs, and changes nothing but speed.
+    /// Compiled Python. It is left out of the hash, since Python rewrites it as it runs and it only affects speed.
     Bytecode(PathBuf),
 }
 

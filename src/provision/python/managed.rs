@@ -3,13 +3,14 @@
 use serde::Deserialize;
 
 use super::{Interpreter, describe, fits};
+use crate::error::{Cause, cause, context};
 use crate::model::version::{Requirement, Version};
 use crate::provision::ProvisionError;
 use crate::provision::cache::Area;
 use crate::provision::settings::Settings;
 use crate::provision::uv::Uv;
 
-/// Where there is a choice: more releases of the frameworks have wheels for it than for the newest.
+/// More releases of the frameworks have wheels for this Python than for the newest.
 const PREFERRED: [u64; 2] = [3, 12];
 
 /// A row of `uv python list`.
@@ -22,15 +23,15 @@ struct Build {
 }
 
 pub async fn install(uv: &Uv<'_>, wanted: Option<&Requirement>) -> Result<Interpreter, ProvisionError> {
-    let failed = |reason: String, log: &str| ProvisionError::NoPython {
+    let failed = |source: Cause, log: &str| ProvisionError::NoPython {
         wanted: wanted.map_or("Python".to_owned(), |wanted| format!("Python {wanted}")),
-        reason,
+        source,
         log: log.to_owned(),
     };
     let from_uv = |error: ProvisionError| match error {
         ProvisionError::Unreachable { reason, log }
         | ProvisionError::Refused { reason, log }
-        | ProvisionError::Uv { reason, log } => failed(reason, &log),
+        | ProvisionError::Uv { reason, log } => failed(cause(reason), &log),
         other => other,
     };
     let (settings, scratch) = (Settings::read(uv.shell)?, uv.writer.scratch()?);
@@ -42,12 +43,12 @@ pub async fn install(uv: &Uv<'_>, wanted: Option<&Requirement>) -> Result<Interp
 
     let mut list = python(&["list", "--only-downloads", "--all-versions", "--output-format", "json"]);
     let builds = serde_json::from_str(&uv.run(&mut list).await.map_err(from_uv)?)
-        .map_err(|error| failed(format!("its list of builds is unreadable: {error}"), ""))?;
-    let build = choose(builds, wanted).ok_or_else(|| failed("it knows no such release".to_owned(), ""))?;
+        .map_err(|error| failed(context("its list of builds is unreadable", error), ""))?;
+    let build = choose(builds, wanted).ok_or_else(|| failed(cause("it knows no such release"), ""))?;
 
     (uv.progress)(&format!("installing Python {}", build.version));
     uv.run(&mut python(&["install", "--no-bin", &build.key])).await.map_err(from_uv)?;
-    let broken = || failed(format!("{} does not run here", build.key), "");
+    let broken = || failed(cause(format!("{} does not run here", build.key)), "");
     let made = scratch.path().join(&build.key);
     describe(uv.shell, &made.join("bin/python3")).await.ok_or_else(broken)?;
     let prefix = uv.writer.publish(&made, Area::Pythons, &build.key)?;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
+use tracing::debug;
 
 use super::cache::{Area, Cache, Hold, entries};
 use super::shell::Shell;
@@ -16,7 +17,7 @@ use crate::model::version::{Requirement, Version};
 
 /// The oldest that uv works with.
 const OLDEST: [u64; 2] = [3, 8];
-const PATIENCE: Duration = Duration::from_secs(30);
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An installation of CPython: never a virtual environment or a shim.
 #[derive(Debug, Clone, Deserialize)]
@@ -25,6 +26,7 @@ pub struct Interpreter {
     pub version: Version,
     /// The folders of the standard library.
     pub(super) stdlib: Vec<PathBuf>,
+    /// Whether it is CPython with the GIL, which is what wheels are resolved for.
     usual: bool,
     /// Keeps a Python that lies in the cache from being removed.
     #[serde(skip)]
@@ -112,9 +114,10 @@ fn fits(version: &Version, wanted: Option<&Requirement>) -> bool {
 }
 
 async fn describe(shell: &Shell, executable: &Path) -> Option<Interpreter> {
+    debug!("asking {} for its version", executable.display());
     let mut command = shell.command(executable);
     command.args(["-I", "-S", "-B", "-c", include_str!("describe.py")]);
-    let output = tokio::time::timeout(PATIENCE, command.output()).await.ok()?.ok()?;
+    let output = tokio::time::timeout(DESCRIBE_TIMEOUT, command.output()).await.ok()?.ok()?;
     serde_json::from_slice::<Interpreter>(&output.stdout).ok().filter(|python| python.usual)
 }
 

@@ -19,12 +19,13 @@ use url::Url;
 use super::ProvisionError;
 use super::cache::entries;
 use super::shell::{Shell, is_true};
+use crate::error::{cause, context};
 use crate::secrets::{self, mask};
 
 const PYPI: &str = "https://pypi.org/simple";
 const STRATEGY: &str = "UV_INDEX_STRATEGY";
 /// Variables that change which releases are chosen.
-const CHOOSING: [&str; 3] = [STRATEGY, "UV_EXCLUDE_NEWER", "UV_PRERELEASE"];
+const RESOLUTION_VARIABLES: [&str; 3] = [STRATEGY, "UV_EXCLUDE_NEWER", "UV_PRERELEASE"];
 
 /// What one tool's settings say.
 #[derive(Default)]
@@ -44,7 +45,7 @@ pub struct Settings {
     pub indexes: Vec<Url>,
     /// Folders and pages that list wheels.
     pub find_links: Vec<Url>,
-    /// Why some source is not searched. A set that then does not resolve is not to blame.
+    /// Why some source is not searched. If there is any, a set that does not resolve is not the cell's fault.
     pub gaps: Vec<String>,
     vars: BTreeMap<&'static str, String>,
 }
@@ -83,8 +84,8 @@ impl Settings {
             let url = location(text, Path::new("/"), "extra_index")?;
             match local_path(&url) {
                 Some(path) if !path.is_dir() => {
-                    let problem = format!("{} is not a folder", path.display());
-                    return Err(ProvisionError::Settings { place: "extra_index".to_owned(), problem });
+                    let source = cause(format!("{} is not a folder", path.display()));
+                    return Err(ProvisionError::Settings { place: "extra_index".to_owned(), source });
                 }
                 Some(_) => self.find_links.insert(0, url),
                 None if self.indexes.is_empty() => {
@@ -130,7 +131,7 @@ impl Settings {
         self.vars.get(name).map(String::as_str)
     }
 
-    /// The variables that tell uv all this. Credentials go apart from their URLs, which uv writes to its cache.
+    /// The variables that tell uv all this. Credentials are passed separately, because uv writes URLs to its cache.
     pub fn uv_vars(&self) -> Vec<(String, String)> {
         let mut vars: Vec<_> = self.vars.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect();
         let mut named = Vec::new();
@@ -151,7 +152,7 @@ impl Settings {
 
     /// Text that changes when the sources do, down to a wheel rebuilt in a folder, but not when credentials do.
     pub fn fingerprint(&self) -> String {
-        let mut text = format!("{:?} {}\n", CHOOSING.map(|name| self.var(name)), self.indexes.len());
+        let mut text = format!("{:?} {}\n", RESOLUTION_VARIABLES.map(|name| self.var(name)), self.indexes.len());
         for url in self.indexes.iter().chain(&self.find_links) {
             // A signed URL's credential is its query.
             let mut url = without_user(url);
@@ -197,9 +198,9 @@ pub fn wheels_in(dir: &Path) -> Vec<PathBuf> {
 fn location(text: &str, base: &Path, place: &str) -> Result<Url, ProvisionError> {
     secrets::inspect_variable("index", text);
     let parsed = if text.contains("://") {
-        Url::parse(text).map_err(|error| format!("a URL is not valid: {error}"))
+        Url::parse(text).map_err(|error| context("a URL is not valid", error))
     } else {
-        Url::from_file_path(base.join(text)).map_err(|()| "a path is not absolute".to_owned())
+        Url::from_file_path(base.join(text)).map_err(|()| cause("a path is not absolute"))
     };
-    parsed.map_err(|problem| ProvisionError::Settings { place: place.to_owned(), problem })
+    parsed.map_err(|source| ProvisionError::Settings { place: place.to_owned(), source })
 }

@@ -55,7 +55,7 @@ fn a_broken_setting_is_named_but_not_quoted() {
     let in_file = read(&[("uv.toml", "index-url = 'https://me:hunter2@a.test")], &[]);
     let in_variable = read(&[], &[("PIP_INDEX_URL", "https://me:hunter2/x@a.test")]);
     for (error, place) in [(in_file, "uv.toml"), (in_variable, "index-url")] {
-        let message = error.err().unwrap().to_string();
+        let message = crate::error::chain(&error.err().unwrap());
         assert!(message.contains(place) && !message.contains("hunter2"), "{message}");
     }
 }

@@ -7,6 +7,7 @@ use toml::{Table, Value};
 use url::Url;
 
 use super::{Layer, location};
+use crate::error::cause;
 use crate::provision::ProvisionError;
 use crate::provision::error::IoContext;
 use crate::provision::shell::Shell;
@@ -93,10 +94,10 @@ fn load(file: &Path) -> Result<Option<Table>, ProvisionError> {
     }
     // The error's full text quotes the line, which may hold a password.
     let place = file.display().to_string();
-    parsed.map(Some).map_err(|error| ProvisionError::Settings { place, problem: error.message().to_owned() })
+    parsed.map(Some).map_err(|error| ProvisionError::Settings { place, source: cause(error.message()) })
 }
 
-/// Adds a table that yields to all that `layer` already has.
+/// Adds a table's settings. Those that `layer` already has take priority.
 fn add_table(layer: &mut Layer, table: &Table, file: &Path, shell: &Shell) -> Result<(), ProvisionError> {
     let locate = |text: &str| location(text, file.parent().unwrap_or(file), &file.display().to_string());
     let urls = |key: &str| words(table.get(key)).iter().map(|word| locate(word)).collect::<Result<Vec<_>, _>>();

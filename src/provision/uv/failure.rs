@@ -1,4 +1,4 @@
-//! Tells from uv's output whose fault a failure is. What is not recognised is never laid on the cell.
+//! Tells from uv's output whose fault a failure is. An unrecognised failure is never blamed on the cell.
 
 use std::process::ExitStatus;
 
@@ -24,11 +24,11 @@ const REASON_CHARS: usize = 600;
 pub fn explain(status: ExitStatus, output: &str) -> ProvisionError {
     let (report, log) = (report(output), printable(&mask(output)));
     let says = |signs: &[&str]| signs.iter().any(|sign| report.iter().any(|line| line.contains(sign)));
-    let (hints, story): (Vec<&str>, Vec<&str>) = report.iter().partition(|line| line.starts_with("hint:"));
+    let (hints, lines): (Vec<&str>, Vec<&str>) = report.iter().partition(|line| line.starts_with("hint:"));
     // A hint that names the host's fault says more than the resolver's reasoning does.
     let reason = |signs: &[&str]| {
         let hint = hints.iter().find(|hint| signs.iter().any(|sign| hint.contains(sign)));
-        hint.map_or_else(|| sentence(&story), |hint| sentence(&[hint.trim_start_matches("hint: ")]))
+        hint.map_or_else(|| sentence(&lines), |hint| sentence(&[hint.trim_start_matches("hint: ")]))
     };
     if says(&DISK_FULL) {
         ProvisionError::DiskFull { log }
@@ -41,13 +41,13 @@ pub fn explain(status: ExitStatus, output: &str) -> ProvisionError {
             |hint: &&str| Some(hint.strip_prefix("hint: Wheels are required for `")?.split('`').next()?.to_owned());
         let names = hints.iter().filter_map(without_wheels).collect::<Vec<_>>().join(", ");
         if names.is_empty() {
-            let story: Vec<_> = story.into_iter().filter(|line| !line.starts_with("No solution found")).collect();
-            ProvisionError::Unresolvable { reason: sentence(&story), log }
+            let lines: Vec<_> = lines.into_iter().filter(|line| !line.starts_with("No solution found")).collect();
+            ProvisionError::Unresolvable { reason: sentence(&lines), log }
         } else {
             ProvisionError::SourceOnly { names, log }
         }
     } else {
-        let reason = if story.is_empty() { format!("it ended with {status}") } else { sentence(&story) };
+        let reason = if lines.is_empty() { format!("it ended with {status}") } else { sentence(&lines) };
         ProvisionError::Uv { reason, log }
     }
 }

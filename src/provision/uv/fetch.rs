@@ -1,6 +1,5 @@
 //! Fetches uv into the cache, as its wheel from the user's own sources. It needs neither Python nor pip.
 
-use std::error::Error;
 use std::fs::{self, File};
 use std::io::{self, Cursor, Read};
 use std::os::unix::fs::PermissionsExt;
@@ -8,9 +7,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use reqwest::{Certificate, Client, StatusCode};
+use tracing::debug;
 use url::Url;
 
 use super::links;
+use crate::error::{Cause, cause, context};
 use crate::hash::sha256;
 use crate::provision::cache::{Area, Writer};
 use crate::provision::error::IoContext;
@@ -19,11 +20,10 @@ use crate::provision::{Progress, ProvisionError};
 use crate::secrets::mask;
 
 const ATTEMPTS: u32 = 3;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn fetch(settings: &Settings, writer: &Writer, progress: Progress<'_>) -> Result<PathBuf, ProvisionError> {
-    let no_uv = |reason: String| ProvisionError::NoUv { reason: mask(&reason) };
-    let program = download(settings, progress).await.map_err(no_uv)?;
+    let program = download(settings, progress).await.map_err(ProvisionError::NoUv)?;
     let scratch = writer.scratch()?;
     let made = scratch.path().join("uv");
     fs::write(&made, program)
@@ -34,7 +34,7 @@ pub async fn fetch(settings: &Settings, writer: &Writer, progress: Progress<'_>)
 }
 
 /// The program from the first source that has it. A source that fails ends the search, as it would in uv.
-async fn download(settings: &Settings, progress: Progress<'_>) -> Result<Vec<u8>, String> {
+async fn download(settings: &Settings, progress: Progress<'_>) -> Result<Vec<u8>, Cause> {
     let project_page = |index: &Url| {
         let mut page = index.clone();
         page.set_path(&format!("{}/uv/", index.path().trim_end_matches('/')));
@@ -59,13 +59,16 @@ async fn download(settings: &Settings, progress: Progress<'_>) -> Result<Vec<u8>
         };
         progress(&format!("downloading uv {version}"));
         return match get(settings, &link).await? {
-            Reply::Body(_, wheel) => tokio::task::spawn_blocking(move || unpack(&link, wheel))
-                .await
-                .unwrap_or_else(|error| Err(error.to_string())),
-            Reply::Absent(status) => Err(format!("{link} answered {status}")),
+            Reply::Body(_, wheel) => tokio::task::spawn_blocking(move || unpack(&link, wheel)).await.map_err(cause)?,
+            Reply::Absent(status) => Err(masked(format!("{link} answered {status}"))),
         };
     }
-    Err(if absent.is_empty() { "no index or folder of wheels is set".to_owned() } else { absent.join("; ") })
+    Err(if absent.is_empty() { cause("no index or folder of wheels is set") } else { masked(absent.join("; ")) })
+}
+
+/// For a message that names a URL, which may hold a password.
+fn masked(message: String) -> Cause {
+    cause(mask(&message))
 }
 
 enum Reply {
@@ -75,15 +78,16 @@ enum Reply {
     Absent(StatusCode),
 }
 
-async fn get(settings: &Settings, url: &Url) -> Result<Reply, String> {
+async fn get(settings: &Settings, url: &Url) -> Result<Reply, Cause> {
     if let Some(path) = local_path(url) {
-        return fs::read(path).map(|body| Reply::Body(url.clone(), body)).map_err(|error| format!("{url}: {error}"));
+        return fs::read(path).map(|body| Reply::Body(url.clone(), body)).map_err(|error| context(url.as_str(), error));
     }
     if settings.is_offline() {
-        return Err("uv is set to work offline".to_owned());
+        return Err(cause("uv is set to work offline"));
     }
     let client = client(settings)?;
     let once = || async {
+        debug!("fetching {}", mask(url.as_str()));
         let response = client.get(url.clone()).header("Accept", "text/html, */*;q=0.1").send().await?;
         if [StatusCode::NOT_FOUND, StatusCode::FORBIDDEN].contains(&response.status()) {
             return Ok::<_, reqwest::Error>(Reply::Absent(response.status()));
@@ -98,38 +102,34 @@ async fn get(settings: &Settings, url: &Url) -> Result<Reply, String> {
                 tokio::time::sleep(Duration::from_millis(500) * attempt).await;
                 attempt += 1;
             }
-            outcome => return outcome.map_err(|error| with_causes(&error)),
+            outcome => return outcome.map_err(cause),
         }
     }
 }
 
-fn client(settings: &Settings) -> Result<Client, String> {
+fn client(settings: &Settings) -> Result<Client, Cause> {
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
     let provider = rustls::crypto::ring::default_provider();
     // This fails only where a provider is in place already.
     let _ = provider.install_default();
     let mut builder = Client::builder()
         .user_agent(concat!("gpuvet/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(PATIENCE)
-        .read_timeout(PATIENCE);
+        .connect_timeout(TIMEOUT)
+        .read_timeout(TIMEOUT);
     if let Some(file) = settings.var("SSL_CERT_FILE") {
-        let pem = fs::read(file).map_err(|error| format!("cannot read the certificates in {file}: {error}"))?;
-        builder = builder.tls_certs_merge(Certificate::from_pem_bundle(&pem).map_err(|error| with_causes(&error))?);
+        let pem = fs::read(file).map_err(|error| context(format!("cannot read the certificates in {file}"), error))?;
+        builder = builder.tls_certs_merge(Certificate::from_pem_bundle(&pem).map_err(cause)?);
     }
-    builder.build().map_err(|error| with_causes(&error))
-}
-
-fn with_causes(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {}", with_causes(cause)))
+    builder.build().map_err(cause)
 }
 
 /// Checks the wheel against its link's hash, and takes the program out. Only a local file may come with no hash.
-fn unpack(link: &Url, wheel: Vec<u8>) -> Result<Vec<u8>, String> {
+fn unpack(link: &Url, wheel: Vec<u8>) -> Result<Vec<u8>, Cause> {
     match link.fragment().and_then(|fragment| fragment.strip_prefix("sha256=")) {
         Some(hash) if !hash.eq_ignore_ascii_case(&sha256(&wheel)) => {
-            return Err(format!("the download does not have the SHA-256 hash in {link}"));
+            return Err(masked(format!("the download does not have the SHA-256 hash in {link}")));
         }
-        None if link.scheme() != "file" => return Err(format!("the index gives no SHA-256 hash for {link}")),
+        None if link.scheme() != "file" => return Err(masked(format!("the index gives no SHA-256 hash for {link}"))),
         _ => {}
     }
     let read = || -> io::Result<Vec<u8>> {
@@ -144,5 +144,5 @@ fn unpack(link: &Url, wheel: Vec<u8>) -> Result<Vec<u8>, String> {
         }
         Err(io::Error::other("it holds no program"))
     };
-    read().map_err(|error| format!("cannot unpack {link}: {error}"))
+    read().map_err(|error| context(mask(&format!("cannot unpack {link}")), error))
 }

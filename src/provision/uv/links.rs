@@ -20,7 +20,7 @@ static ANCHOR: LazyLock<Regex> = LazyLock::new(|| {
 pub fn on_page(html: &str, base: &Url, asked: &Url) -> Vec<Url> {
     let anchors = ANCHOR.captures_iter(html).filter(|anchor| !anchor[0].contains("data-yanked"));
     let mut links: Vec<_> = anchors.filter_map(|anchor| base.join(&anchor[1].replace("&amp;", "&")).ok()).collect();
-    // A server has no say over this machine's files.
+    // A remote page must not make gpuvet read a local file.
     links.retain(|link| link.scheme() != "file" || base.scheme() == "file");
     for link in links.iter_mut().filter(|link| link.origin() == asked.origin() && link.username().is_empty()) {
         let _ = link.set_username(asked.username());

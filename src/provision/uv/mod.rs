@@ -9,6 +9,7 @@ use std::process::Stdio;
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
+use tracing::debug;
 
 use super::cache::{Area, Writer};
 use super::error::IoContext;
@@ -31,7 +32,7 @@ pub struct Uv<'a> {
 }
 
 impl<'a> Uv<'a> {
-    /// The PATH's uv, else the cache's, which is fetched on first need.
+    /// The uv on the PATH, or else the one in the cache, which is downloaded when it is first needed.
     pub async fn find(shell: &'a Shell, writer: &'a Writer, progress: Progress<'a>) -> Result<Self, ProvisionError> {
         let dirs = shell.search_path().into_iter().chain([writer.cache.dir(Area::Tools)]);
         for program in dirs.map(|dir| dir.join("uv")) {
@@ -63,6 +64,8 @@ impl<'a> Uv<'a> {
     /// Runs the command to its end, passing its downloads on as progress, and returns its standard output.
     pub async fn run(&self, command: &mut Command) -> Result<String, ProvisionError> {
         command.stdin(self.writer.lock_for_child()?).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // The environment is not logged, as it holds the indexes' credentials.
+        debug!("running {} {:?}", self.program.display(), Vec::from_iter(command.as_std().get_args()));
         let mut child = command.spawn().cannot("start", &self.program)?;
         let mut lines = BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n');
         let mut log = HeadAndTail::new(LOG_BYTES);
@@ -77,6 +80,7 @@ impl<'a> Uv<'a> {
         };
         let (output, ()) = tokio::join!(child.wait_with_output(), follow);
         let output = output.cannot("wait for", &self.program)?;
+        debug!("uv ended with {}", output.status);
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
         }

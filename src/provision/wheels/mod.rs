@@ -1,6 +1,6 @@
-//! Turns a cell's `packages` into a folder of installed wheels in the cache.
+//! Installs a cell's `packages` into a set, which is a folder of wheels in the cache.
 //!
-//! A set's folder is named after what it holds and never changes. A small record leads from a request to its set, so
+//! A set's folder is named after what it holds and never changes. A small record names each request's set, so
 //! resolving again cannot disturb a run that is using the old one.
 
 mod pip;
@@ -29,6 +29,7 @@ use super::settings::Settings;
 use super::shell::Shell;
 use super::uv::Uv;
 use super::{Progress, ProvisionError, digest, python};
+use crate::error::chain;
 use crate::model::cell::Packages;
 
 /// While this lives, the cache is not removed.
@@ -97,7 +98,7 @@ struct Request<'a> {
 }
 
 impl Installer {
-    /// A request that was met before, and whose set cannot have changed, needs no process and no network.
+    /// A request that is in the cache, and whose set cannot have changed, needs no process and no network.
     pub async fn install(
         &self,
         cache: &Cache,
@@ -173,7 +174,7 @@ impl Installer {
         let (resolution, uv, python) = match (resolving.await, earlier) {
             (Err(error), Some(mut earlier)) if !error.is_cells_fault() => {
                 earlier.notes.push(stale_note(&error));
-                if matches!(error, ProvisionError::Unreachable { .. } | ProvisionError::NoUv { .. }) {
+                if matches!(error, ProvisionError::Unreachable { .. } | ProvisionError::NoUv(_)) {
                     self.unreachable.lock().await.insert(settings.fingerprint(), error);
                 }
                 return Ok(earlier);
@@ -191,7 +192,7 @@ impl Installer {
 }
 
 fn stale_note(error: &ProvisionError) -> String {
-    format!("the packages are as an earlier run resolved them, and may have newer releases: {error}")
+    format!("the packages are as an earlier run resolved them, and may have newer releases: {}", chain(error))
 }
 
 fn name_for(context: &str, requirements: &[Wanted]) -> String {
@@ -228,7 +229,7 @@ async fn fill(pip: Pip<'_>, pins: &[Wanted], dir: &Path) -> Result<(), Provision
     fs::create_dir(dir).cannot("create", dir)?;
     pip.install(pins, dir).await?;
 
-    // uv links wheels side by side, so chance decided each contested path. Those wheels go in again, in order.
+    // uv installs wheels in parallel, so any of those that ship one path may have won. They are installed again in order.
     let wheels = site::wheels(dir).cannot("read", dir)?;
     let overlapping = site::overlapping(&wheels);
     for pin in pins {

@@ -36,7 +36,7 @@ impl Pip<'_> {
             command.arg("--refresh");
         }
         let printed = self.uv.run(&mut command).await?;
-        let unreadable = |error| ProvisionError::Uv { reason: format!("in its output, {error}"), log: String::new() };
+        let unreadable = |error| ProvisionError::UvOutput(Box::new(error));
         printed.lines().filter(|line| !line.is_empty()).map(|line| Wanted::parse(line).map_err(unreadable)).collect()
     }
 

@@ -1,4 +1,4 @@
-//! Reads as much of a requirement as overriding needs. uv reads the rest.
+//! Splits a requirement into its name, extras, versions and marker. uv interprets the last two.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use crate::model::text::one_line;
 use crate::provision::ProvisionError;
 use crate::secrets::mask;
 
-/// Leaves out options, paths and URLs, which would bring in files that no index vouches for.
+/// Rejects options, paths and URLs, which would install files from outside the cell's indexes.
 static SHAPE: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r#"^([A-Za-z0-9][\w.-]*) *(?:\[([\w., -]*)\])? *([(<>=!~][\w.*+!<>=~,() -]*)?(;[\w.'"<>=!~() -]+)?$"#;
     Regex::new(pattern).expect("the pattern is valid")

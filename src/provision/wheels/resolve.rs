@@ -22,7 +22,7 @@ pub async fn resolve(pip: Pip<'_>, wanted: &[Wanted]) -> Result<Resolution, Prov
     let overridden = if wanted.iter().any(Wanted::is_pin) { with_overrides(pip, wanted).await } else { Err(conflict) };
     match overridden {
         Err(error) if error.is_cells_fault() => {
-            // The cell is to blame only if every source had its say.
+            // The cell is to blame only if every source was searched.
             check_access(pip, wanted).await?;
             match pip.settings.gaps.as_slice() {
                 [] => Err(error),
@@ -33,7 +33,7 @@ pub async fn resolve(pip: Pip<'_>, wanted: &[Wanted]) -> Result<Resolution, Prov
     }
 }
 
-/// Starts with every pin as an override, and takes back each that the set resolves without.
+/// Starts with every pin as an override, and drops each override that is not needed.
 async fn with_overrides(pip: Pip<'_>, wanted: &[Wanted]) -> Result<Resolution, ProvisionError> {
     let mut names: Vec<_> = wanted.iter().filter(|it| it.is_pin()).map(|it| it.name.clone()).collect();
     names.sort();
@@ -57,7 +57,7 @@ async fn with_overrides(pip: Pip<'_>, wanted: &[Wanted]) -> Result<Resolution, P
     Ok(Resolution { pins, overrides: overrides.into_iter().filter(Wanted::is_pin).collect() })
 }
 
-/// Gives nothing where the requirements do not resolve.
+/// Returns `None` if the requirements do not resolve.
 async fn attempt(pip: Pip<'_>, wanted: &[Wanted], overrides: &[Wanted]) -> Result<Option<Vec<Wanted>>, ProvisionError> {
     match pip.compile(wanted, overrides).await {
         Err(error) if error.is_cells_fault() => Ok(None),
@@ -65,7 +65,7 @@ async fn attempt(pip: Pip<'_>, wanted: &[Wanted], overrides: &[Wanted]) -> Resul
     }
 }
 
-/// While it searches several indexes at once, uv can take a refusal for "not here". Asked of one alone, it tells.
+/// With several indexes, uv can report a refused login as a missing package. So each index is also tried alone.
 async fn check_access(pip: Pip<'_>, wanted: &[Wanted]) -> Result<(), ProvisionError> {
     if pip.settings.indexes.len() > 1 {
         for index in &pip.settings.indexes {

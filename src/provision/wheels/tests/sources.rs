@@ -92,8 +92,8 @@ async fn uv_is_fetched_once_from_the_users_index_and_only_with_the_right_hash() 
     let index = Index::start(Mode::Tampered, vec![uv_as_wheel(&lab), wheel("a", "1", &[]), wheel("b", "1", &[])]);
     lab.use_index(&logged_in(&index, "hunter2"));
     let error = lab.install(&["a"]).await.unwrap_err();
-    assert!(!error.is_cells_fault() && error.to_string().contains("SHA-256"), "{error}");
-    assert!(!error.to_string().contains("hunter2") && entries(&lab.cache.dir(Area::Tools)).unwrap().is_empty());
+    assert!(!error.is_cells_fault() && chain(&error).contains("SHA-256"), "{error}");
+    assert!(!chain(&error).contains("hunter2") && entries(&lab.cache.dir(Area::Tools)).unwrap().is_empty());
 
     index.set(Mode::Private);
     assert_eq!(listed(&lab.install(&["a"]).await.unwrap()), ["a 1"]);
@@ -106,7 +106,7 @@ async fn uv_is_taken_from_a_folder_of_wheels() {
     let Some(lab) = Lab::new() else { return };
     let uv = uv_as_wheel(&lab);
     lab.offer(wheel("a", "1", &[]));
-    assert!(matches!(lab.install(&["a"]).await, Err(ProvisionError::NoUv { .. })));
+    assert!(matches!(lab.install(&["a"]).await, Err(ProvisionError::NoUv(_))));
     lab.offer(uv);
     assert_eq!(listed(&lab.install(&["a"]).await.unwrap()), ["a 1"]);
 }
