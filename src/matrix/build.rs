@@ -48,8 +48,9 @@ pub fn check_tags(root: &Node, cells: &[Cell]) -> Result<()> {
     let mut first_with = HashMap::new();
     for cell in cells {
         let Base::Build(build) = &cell.base else { continue };
-        let first = *first_with.entry(&build.tag).or_insert(cell);
-        if first.base != cell.base {
+        let (first, first_build) = *first_with.entry(&build.tag).or_insert((cell, build));
+        // As in Docker's own cache, secrets do not tell builds apart.
+        if **first_build != (Build { secrets: first_build.secrets.clone(), ..(**build).clone() }) {
             let (tag, one, other) = (&build.tag, &first.id, &cell.id);
             return Err(node.place.problem(format!(
                 "`{tag}` names different builds in the cells {one} and {other}; put what differs in the tag"

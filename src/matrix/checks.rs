@@ -4,7 +4,7 @@ use super::error::Result;
 use super::keys;
 use super::node::{Kind, Node};
 use super::scope::Scope;
-use super::values::{parse_byte, parse_choice, parse_command_name, parse_duration, parse_module};
+use super::values::{parse_byte, parse_choice, parse_command_name, parse_duration, parse_module, parse_secret_name};
 use crate::model::cell::{KnownFailure, UserCommand};
 use crate::model::check_id::CheckGlob;
 use crate::model::targets::Targets;
@@ -54,6 +54,15 @@ pub fn imports(root: &Node, scope: &Scope) -> Result<Vec<String>> {
         add_new(&mut modules, [scope.parse(module, parse_module)?], entry, scope)?;
     }
     Ok(modules)
+}
+
+pub fn secrets(root: &Node, scope: &Scope) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in scope.entries(root, "secrets", keys::SECRET)? {
+        let name = if entry.is_map() { entry.required("name")? } else { entry };
+        add_new(&mut names, [scope.parse(name, parse_secret_name)?], entry, scope)?;
+    }
+    Ok(names)
 }
 
 pub fn targets(root: &Node, scope: &Scope) -> Result<Targets> {

@@ -1,6 +1,6 @@
 //! The versions that a cell declares: those of variables named after a component, and those in `expect`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::error::Result;
@@ -9,15 +9,33 @@ use super::scope::Scope;
 use crate::model::component::{Component, Declaration, Subject};
 use crate::model::version::Version;
 
-/// Reads one `NAME=VERSION`. A value such as `none` gives no declaration, which withdraws the subject's earlier one.
+/// Names that people also give to switches (`trt: true`), so they count only when their value is a version.
+const SHORT_NAMES: [(&str, Component); 3] =
+    [("trt", Component::TensorRt), ("tf", Component::TensorFlow), ("cudatoolkit", Component::Cuda)];
+
+/// Reads one `NAME=VERSION` of the command line. `none` gives no declaration, which withdraws an earlier one.
 pub fn declare(name: &str, value: &str) -> Result<(Subject, Option<Declaration>), String> {
+    let (subject, declaration) = parse(name, value)?;
+    // An unset shell variable would otherwise turn the check off.
+    if value.trim().is_empty() {
+        return Err(format!("{subject}: the version is empty; write `{subject}=none` to withdraw a declaration"));
+    }
+    Ok((subject, declaration))
+}
+
+fn parse(name: &str, value: &str) -> Result<(Subject, Option<Declaration>), String> {
     let subject = name.trim().parse()?;
     Ok((subject, Declaration::parse(subject, value).map_err(|cause| format!("{subject}: {cause}"))?))
 }
 
+/// Whether the value is `none` or `cpu`.
+fn says_absent(subject: Subject, value: &str) -> bool {
+    !value.trim().is_empty() && Declaration::parse(subject, value) == Ok(None)
+}
+
 /// A variable that is named after a component.
 #[derive(Debug)]
-pub struct Claim {
+pub struct VersionVariable {
     subject: Subject,
     /// The top-level variable that it is, or is part of.
     top: Arc<str>,
@@ -25,48 +43,71 @@ pub struct Claim {
     value: Node,
 }
 
-pub fn claims(variables: &[Entry]) -> Vec<Claim> {
-    fn collect<'a>(node: &'a Node, path: &mut Vec<&'a str>, top: &Arc<str>, claims: &mut Vec<Claim>) {
-        match (&node.kind, subject_of(path)) {
+pub fn version_variables(variables: &[Entry]) -> Vec<VersionVariable> {
+    fn collect<'a>(node: &'a Node, path: &mut Vec<&'a str>, top: &Arc<str>, found: &mut Vec<VersionVariable>) {
+        match (&node.kind, subject_of(path, node)) {
             (Kind::Map(entries), _) => {
                 for entry in entries.iter() {
                     path.push(&entry.key);
-                    collect(&entry.value, path, top, claims);
+                    collect(&entry.value, path, top, found);
                     path.pop();
                 }
             }
             (_, Some(subject)) => {
-                claims.push(Claim { subject, top: top.clone(), path: path.join("."), value: node.clone() });
+                found.push(VersionVariable { subject, top: top.clone(), path: path.join("."), value: node.clone() });
             }
-            (Kind::List(items), None) => items.iter().for_each(|item| collect(item, path, top, claims)),
+            (Kind::List(items), None) => {
+                items.iter().filter(|item| item.as_text().is_none()).for_each(|item| collect(item, path, top, found));
+            }
             (_, None) => {}
         }
     }
-    let mut claims = Vec::new();
-    variables.iter().for_each(|entry| collect(&entry.value, &mut vec![&entry.key], &entry.key, &mut claims));
-    claims
+    let mut found = Vec::new();
+    variables.iter().for_each(|entry| collect(&entry.value, &mut vec![&entry.key], &entry.key, &mut found));
+    found
 }
 
 /// `cuda`, `CUDA_VER`, `cuda-version` and `cuda.version` all name CUDA.
-fn subject_of(path: &[&str]) -> Option<Subject> {
+fn subject_of(path: &[&str], value: &Node) -> Option<Subject> {
     let (name, parents) = path.split_last()?;
     let name = name.to_ascii_lowercase();
     let stem = name.strip_suffix("version").or_else(|| name.strip_suffix("ver")).unwrap_or(&name);
     match stem.trim_end_matches(['_', '-']) {
-        "" => subject_of(parents),
-        stem if stem.contains('.') => stem.parse().ok(),
-        stem => stem.parse::<Component>().ok().map(Subject::from),
+        "" => subject_of(parents, value),
+        stem => stem.parse().ok().or_else(|| {
+            let subject = Subject::from(SHORT_NAMES.iter().find(|(name, _)| *name == stem)?.1);
+            let text = value.as_text()?.trim();
+            (!["0", "1"].contains(&text) && Declaration::parse(subject, text).is_ok()).then_some(subject)
+        }),
     }
 }
 
-/// A cell's declarations, one a subject. `from_vars` are the claims of the file's `vars`.
-pub fn declarations(from_vars: &[Claim], expect: Option<&Node>, scope: &Scope) -> Result<Vec<Declaration>> {
-    let mut declared = expected(expect, scope)?;
-    let own = claims(&scope.context.cell);
-    let inherited = from_vars.iter().filter(|claim| find(&scope.context.cell, &claim.top).is_none());
-    let mut claimed = BTreeMap::<Subject, (&Claim, Declaration)>::new();
-    for claim in own.iter().chain(inherited).filter(|claim| !declared.contains_key(&claim.subject)) {
-        let Claim { subject, path, value, .. } = claim;
+/// What a cell says about its components.
+pub struct Declared {
+    /// At most one for each subject.
+    pub versions: Vec<Declaration>,
+    pub absent: Vec<Component>,
+}
+
+/// `from_vars` are the version variables of the file's `vars`.
+pub fn declarations(from_vars: &[VersionVariable], expect: Option<&Node>, scope: &Scope) -> Result<Declared> {
+    let (mut declared, mut absent) = (BTreeMap::new(), BTreeSet::new());
+    for Entry { key, place, value } in expect.map_or(Ok(&[][..]), Node::entries)? {
+        let (subject, declaration) = scope.parse(value, |text| {
+            parse(key, text).inspect(|(subject, _)| absent.extend(says_absent(*subject, text).then_some(*subject)))
+        })?;
+        if declared.insert(subject, declaration).is_some() {
+            return Err(place.problem(format!("`expect` names {subject} twice")));
+        }
+    }
+    let own = version_variables(&scope.context.cell);
+    let inherited = from_vars.iter().filter(|variable| find(&scope.context.cell, &variable.top).is_none());
+    let mut by_variables = BTreeMap::<Subject, (&str, Declaration)>::new();
+    for VersionVariable { subject, path, value, .. } in own.iter().chain(inherited) {
+        absent.extend(value.as_text().is_some_and(|text| says_absent(*subject, text)).then_some(*subject));
+        if declared.contains_key(subject) {
+            continue;
+        }
         let refuse = |cause: String| {
             value.place.problem(format!(
                 "{cause}; say which version to check with `expect: {{{subject}: VERSION}}`, or `{{{subject}: none}}`"
@@ -78,27 +119,18 @@ pub fn declarations(from_vars: &[Claim], expect: Option<&Node>, scope: &Scope) -
             parsed.map_err(|cause| refuse(format!("the variable `{path}` declares {subject}, but {cause}")))?;
         let Some(mut declaration) = parsed else { continue };
         scope.shared.budget.hold(value.weight(), value.place)?;
-        if let Some((other, earlier)) = claimed.get(subject) {
+        if let Some((other, earlier)) = by_variables.get(subject) {
             declaration = both(earlier, &declaration).ok_or_else(|| {
                 let (first, second) = (&earlier.requirement, &declaration.requirement);
-                refuse(format!("`{}` declares {subject} {first}, but `{path}` declares {second}", other.path))
+                refuse(format!("`{other}` declares {subject} {first}, but `{path}` declares {second}"))
             })?;
         }
-        claimed.insert(*subject, (claim, declaration));
+        by_variables.insert(*subject, (path, declaration));
     }
-    declared.extend(claimed.into_iter().map(|(subject, (_, declaration))| (subject, Some(declaration))));
-    Ok(declared.into_values().flatten().collect())
-}
-
-fn expected(expect: Option<&Node>, scope: &Scope) -> Result<BTreeMap<Subject, Option<Declaration>>> {
-    let mut expected = BTreeMap::new();
-    for Entry { key, place, value } in expect.map_or(Ok(&[][..]), Node::entries)? {
-        let (subject, declaration) = scope.parse(value, |text| declare(key, text))?;
-        if expected.insert(subject, declaration).is_some() {
-            return Err(place.problem(format!("`expect` names {subject} twice")));
-        }
-    }
-    Ok(expected)
+    declared.extend(by_variables.into_iter().map(|(subject, (_, declaration))| (subject, Some(declaration))));
+    let versions: Vec<_> = declared.into_values().flatten().collect();
+    absent.retain(|subject| subject.framework.is_none() && versions.iter().all(|it| it.subject != *subject));
+    Ok(Declared { versions, absent: absent.into_iter().map(|subject| subject.component).collect() })
 }
 
 /// One declaration that asks for all that two do, unless they contradict each other.

@@ -17,6 +17,7 @@ pub const FILE: &[&str] = &[
     "commands",
     "targets",
     "container",
+    "secrets",
     "python_path",
     "runs_on",
     "gpus",
@@ -31,6 +32,7 @@ pub const RULES: &[&str] = &["include", "exclude"];
 pub const SELECTION: &[&str] = &["checks", "where"];
 pub const KNOWN_FAILURE: &[&str] = &["checks", "kind", "reason", "where"];
 pub const IMPORT: &[&str] = &["module", "where"];
+pub const SECRET: &[&str] = &["name", "where"];
 pub const COMMAND: &[&str] = &["name", "run", "env", "timeout", "gpus", "exit_code", "stdout", "stderr", "where"];
 pub const TARGETS: &[&str] = &["gpus", "drivers", "where"];
 pub const BUILD: &[&str] = &["dockerfile", "context", "args", "target", "tag", "network"];

@@ -50,7 +50,7 @@ pub fn plan(sources: &mut Sources, path: &Path, flags: &[(String, String)]) -> R
 fn cells(root: &Node, name: &str, rows: &[Row], context: &Context, shared: Shared) -> Result<Vec<Cell>> {
     let all_vars: Vec<_> = rows.iter().map(|row| to_vars(&row.variables)).collect();
     let names = Names::of(&all_vars);
-    let from_vars = declared::claims(&context.vars);
+    let from_vars = declared::version_variables(&context.vars);
     let mut ids = HashSet::new();
     let mut cells = Vec::with_capacity(rows.len());
     for (row, vars) in rows.iter().zip(&all_vars) {
@@ -58,7 +58,8 @@ fn cells(root: &Node, name: &str, rows: &[Row], context: &Context, shared: Share
         let context = Context { cell: row.variables.clone(), vars: context.vars.clone() };
         let scope = shared.scope(context, &names, &leaves);
         let mut cell = settings::cell(root, &scope, name, row.place)?;
-        cell.declared = declared::declarations(&from_vars, root.get("expect"), &scope)?;
+        let declared = declared::declarations(&from_vars, root.get("expect"), &scope)?;
+        (cell.declared, cell.absent) = (declared.versions, declared.absent);
         if !ids.insert(cell.id.clone()) {
             return Err(row.place.problem(format!("the cell `{}` is there twice; remove a repeated value", cell.id)));
         }

@@ -27,6 +27,7 @@ pub fn schema() -> Value {
         ("commands", "Checks of your own, run in the image.", some(command())),
         ("targets", "GPUs and drivers that the image must support.", some(targets())),
         ("container", "How the container is started.", container()),
+        ("secrets", "Names of environment variables to pass to the container and the build.", some(secret())),
         ("python_path", "The absolute path of the Python to use in the image.", scalar()),
         ("runs_on", "The runner label, for plan --format github.", scalar()),
         ("gpus", "all (the default), auto, inherit, none, or GPU indexes or UUIDs.", some(scalar())),
@@ -98,6 +99,11 @@ fn known_failure() -> Value {
 fn import() -> Value {
     let entry = mapping([("module", "A dotted Python module name.", scalar()), condition()]);
     json!({"anyOf": [scalar(), requiring(&["module"], entry)]})
+}
+
+fn secret() -> Value {
+    let entry = mapping([("name", "The name of a variable in gpuvet's environment.", scalar()), condition()]);
+    json!({"anyOf": [scalar(), requiring(&["name"], entry)]})
 }
 
 fn command() -> Value {

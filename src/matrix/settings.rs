@@ -7,12 +7,14 @@ use super::node::{Node, find};
 use super::scope::Scope;
 use super::values::{self, parse_choice, parse_duration, parse_line};
 use super::{build, checks, container};
-use crate::model::cell::{Base, Cell, GpuChoice, Packages};
+use crate::model::cell::{Base, Build, Cell, GpuChoice, Packages};
 
 /// A cell with all but its `vars` and `declared`. `name` is the matrix's, and `place` the row's.
 pub fn cell(root: &Node, scope: &Scope, name: &str, place: Place) -> Result<Cell> {
     let packages = packages(root, scope)?;
+    let secrets = checks::secrets(root, scope)?;
     let base = match base(root, scope)? {
+        Some(Base::Build(build)) => Base::Build(Box::new(Build { secrets: secrets.clone(), ..*build })),
         Some(base) => base,
         None if !packages.requirements.is_empty() => Base::Minimal,
         None => {
@@ -28,6 +30,7 @@ pub fn cell(root: &Node, scope: &Scope, name: &str, place: Place) -> Result<Cell
     let defaults = Cell::new(id.to_owned(), base);
     Ok(Cell {
         packages,
+        secrets,
         platform: variable(scope, "platform", values::parse_platform)?.flatten(),
         require: checks::selection(root, "require", scope)?,
         skip: checks::selection(root, "skip", scope)?,

@@ -37,6 +37,15 @@ pub fn parse_module(text: &str) -> Result<String, String> {
     Ok(text.to_owned())
 }
 
+/// The name of an environment variable. The error does not repeat the text, which may be the secret itself.
+pub fn parse_secret_name(text: &str) -> Result<String, String> {
+    let starts_well = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
+    if !starts_well || !text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Err("a secret is given by the name of an environment variable, such as HF_TOKEN, with no value".into());
+    }
+    Ok(text.to_owned())
+}
+
 /// One line, not empty.
 pub fn parse_line(text: &str) -> Result<String, String> {
     match text.trim() {

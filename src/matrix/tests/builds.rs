@@ -77,3 +77,13 @@ fn mistakes_are_refused_before_anything_starts() {
         assert!(refusal.contains(cause), "{keys}: {refusal}");
     }
 }
+
+#[test]
+fn secrets_reach_the_build_and_leave_its_tag_alone() {
+    for keys in ["{}", "{tag: ml}"] {
+        let matrix = format!("matrix: {{a: [1, 2]}}\nbuild: {keys}\nsecrets: [A, {{name: B, where: {{a: 2}}}}]");
+        let [Base::Build(one), Base::Build(two)] = &bases(&matrix).1.unwrap()[..] else { panic!("{keys}") };
+        assert_eq!([one.secrets.join(" "), two.secrets.join(" ")], ["A", "A B"]);
+        assert_eq!(one.tag, two.tag);
+    }
+}

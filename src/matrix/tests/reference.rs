@@ -10,7 +10,8 @@ use crate::matrix::{STARTER, keys, schema};
 const MANUAL: &str = include_str!("../../../docs/matrix.md");
 
 /// Each top-level key that holds mappings, and their keys.
-const NESTED: [(&str, &[&str]); 9] = [
+const NESTED: [(&str, &[&str]); 10] = [
+    ("secrets", keys::SECRET),
     ("build", keys::BUILD),
     ("matrix", keys::RULES),
     ("require", keys::SELECTION),

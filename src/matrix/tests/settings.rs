@@ -110,3 +110,12 @@ fn a_cells_image_replaces_the_key_unless_the_key_uses_it() {
     assert_eq!(images("image: 'repo/${{ matrix.image }}:1'\nmatrix: {image: [a]}", &[]), ["repo/a:1"]);
     assert_eq!(images("vars: {image: a, full: '{{ image }}:1'}\nimage: '{{ full }}'", &[]), ["a:1"]);
 }
+
+#[test]
+fn secrets_are_names_and_a_refusal_does_not_repeat_a_value() {
+    assert_eq!(cells("image: ml\nsecrets: [HF_TOKEN, {name: _b2}, HF_TOKEN]")[0].secrets, ["HF_TOKEN", "_b2"]);
+    for entry in ["A=hunter2", "9hunter2", "a-hunter2", "''"] {
+        let cause = super::refusal(format!("image: ml\nsecrets: [{entry}]")).cause;
+        assert!(cause.contains("such as HF_TOKEN") && !cause.contains("hunter2"), "{cause}");
+    }
+}

@@ -63,3 +63,38 @@ fn a_flag_declares_as_expect_does() {
     assert_eq!(declare("cuda", "none").unwrap().1, None);
     assert!(declare("cuda", "latest").unwrap_err().starts_with("cuda: `latest`"));
 }
+
+#[test]
+fn a_flag_with_an_empty_version_is_refused() {
+    for value in ["", " "] {
+        assert!(declare("cudnn", value).unwrap_err().contains("write `cudnn=none`"));
+    }
+    assert_eq!(declared("{cudnn: 9, n: ''}", "expect: {cudnn: '{{ n }}'}"), "");
+}
+
+#[test]
+fn a_short_name_declares_only_a_version() {
+    for (row, expected) in [
+        ("{trt: 10.10, TF_VERSION: '>=2.15', cudatoolkit-ver: 12.6}", "cuda 12.6; tensorrt 10.10; tensorflow >=2.15"),
+        ("{tf: {version: 2}}", "tensorflow 2"),
+        ("{tf: true, trt: 'yes', cudatoolkit: cu126}", ""),
+        ("{trt: 1, tf: 0}", ""),
+        ("{tf: nightly, trt: [8, 10]}", ""),
+        ("{trt: on, tensorrt: 10}", "tensorrt 10"),
+    ] {
+        assert_eq!(declared(row, ""), expected, "{row}");
+    }
+}
+
+#[test]
+fn a_component_set_to_none_or_cpu_is_absent() {
+    for (row, rest, expected) in [
+        ("{cuda: CPU, trt: none, jax: '', tf: false}", "", "cuda tensorrt"),
+        ("{torch: 2.8}", "vars: {cupy: none}\nexpect: {torch: none, nccl: '', torch.cudnn: none}", "torch cupy"),
+        ("{cudnn: none, nccl: none, nccl_ver: 2}", "expect: {cudnn: 9}", ""),
+        ("{cudnn: none}", "expect: {cudnn: ''}", "cudnn"),
+    ] {
+        let absent = cells(format!("image: ml\ninclude: [{row}]\n{rest}")).remove(0).absent;
+        assert_eq!(absent.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "), expected, "{row}");
+    }
+}
