@@ -22,7 +22,7 @@ pub fn outside_stacks(plan: &Plan, environment: &Environment) -> Vec<Planned> {
     };
     let mut subjects: Vec<_> = plan.declared.iter().map(|it| it.subject).filter(|it| !is_elsewhere(it)).collect();
     // A declared component that is absent, or a framework that is declared, has a finding of its own if it needs one.
-    let has_own = !plan.commands.is_empty() || !plan.imports.is_empty();
+    let has_own = !plan.imports.is_empty();
     let declares_more = plan.declared.iter().any(|it| it.subject != Component::Python.into());
     let nothing = environment.stacks.is_empty() && !has_own && !declares_more;
     let others = [Component::Python].into_iter().chain(Component::FRAMEWORKS);
