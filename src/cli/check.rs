@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use clap::builder::NonEmptyStringValueParser;
 
-use super::{Outcome, vet};
+use super::{Outcome, plan, vet};
 use crate::model::cell::{Base, Cell};
+use crate::results::provenance::Provenance;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -16,17 +17,15 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "images")]
     host: bool,
     #[command(flatten)]
-    flags: vet::Flags,
+    pub(super) flags: vet::Flags,
 }
 
 pub(super) fn execute(mut arguments: Arguments) -> Outcome {
     let mut seen = HashSet::new();
     arguments.images.retain(|image| seen.insert(image.clone()));
     let bases = arguments.images.into_iter().map(Base::Image).chain(arguments.host.then_some(Base::Host));
-    vet::execute(
-        "check",
-        bases.map(|base| Cell::new(base.reference().to_owned(), base)).collect(),
-        arguments.flags,
-        Default::default(),
-    )
+    let cells: Vec<_> = bases.map(|base| Cell::new(base.reference().to_owned(), base)).collect();
+    plan::learn_secrets(&cells, &[]);
+    let provenance = Provenance::of(&cells);
+    vet::execute("check", cells, arguments.flags, provenance)
 }

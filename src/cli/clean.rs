@@ -29,10 +29,7 @@ pub(super) fn execute(arguments: &Arguments) -> Outcome {
         // This refuses while a run has wheels in use, and only such a run uses a minimal image.
         let bytes = cache.remove().map_err(failed)?;
         if let Ok(docker) = &docker {
-            print(&format!(
-                "minimal images removed: {}\n",
-                docker.remove_minimal_images().await.map_err(failed)?
-            ))?;
+            print(&format!("minimal images removed: {}\n", docker.remove_minimal_images().await.map_err(failed)?))?;
         }
         print(&format!("cache removed from {}: {} MiB\n", cache.root().display(), bytes >> 20))
     })

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::{Exit, Failure, Outcome, print};
+use super::report::read_and_say;
+use super::{Exit, Outcome, print};
 use crate::report::diff::Diff;
 use crate::results::merge;
-use crate::results::read::read;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -15,7 +15,7 @@ pub struct Arguments {
     new: PathBuf,
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
-    /// Count a check or a cell that disappeared as a regression
+    /// Count a check or a cell that disappeared, or a failure that changed its name, as a regression
     #[arg(long)]
     strict: bool,
 }
@@ -27,7 +27,7 @@ enum Format {
 }
 
 pub(super) fn execute(arguments: Arguments) -> Outcome {
-    let load = |path| read(&[path]).map(|found| merge(found.results)).map_err(Failure::usage);
+    let load = |path| read_and_say(&[path]).map(|found| merge(found.results));
     let (old, new) = (load(arguments.old)?, load(arguments.new)?);
     let diff = Diff::between(&old, &new);
     print(&match arguments.format {

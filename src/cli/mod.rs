@@ -7,8 +7,10 @@ mod doctor;
 mod explain;
 mod init;
 mod plan;
+mod refused;
 mod report;
 mod run;
+mod verbose;
 mod vet;
 
 use std::io::{self, Write};
@@ -17,6 +19,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::model::text::printable;
+use crate::secrets::mask;
+use refused::Output;
 
 /// Proves that GPU container images compute the right numbers.
 #[derive(Parser)]
@@ -24,6 +28,9 @@ use crate::model::text::printable;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Say on standard error what gpuvet is doing
+    #[arg(long, short, global = true)]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -88,7 +95,21 @@ impl Failure {
 type Outcome = Result<Exit, Failure>;
 
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() => return refused::arguments(&error),
+        Err(help) => help.exit(),
+    };
+    if cli.verbose {
+        verbose::start();
+    }
+    let output = match &cli.command {
+        Command::Run(arguments) => Some(Output::of("run", &arguments.flags.out)),
+        Command::Check(arguments) => Some(Output::of("check", &arguments.flags.out)),
+        Command::Report(arguments) => arguments.out.as_ref().map(|out| Output::of_report(out, &arguments.results)),
+        _ => None,
+    };
+    let outcome = match cli.command {
         Command::Run(arguments) => run::execute(arguments),
         Command::Check(arguments) => check::execute(arguments),
         Command::Plan(arguments) => plan::execute(&arguments),
@@ -106,8 +127,9 @@ pub fn main() -> ExitCode {
         }
     };
     let exit = outcome.unwrap_or_else(|failure| {
-        let style = anstyle::AnsiColor::Red.on_default().bold();
-        let _ = writeln!(anstream::stderr(), "{style}error:{style:#} {}", printable(&failure.message));
+        let (style, message) = (anstyle::AnsiColor::Red.on_default().bold(), mask(&failure.message));
+        let _ = writeln!(anstream::stderr(), "{style}error:{style:#} {}", printable(&message));
+        output.filter(|_| failure.exit == Exit::Usage).inspect(|output| output.mark(&message));
         failure.exit
     });
     ExitCode::from(exit as u8)

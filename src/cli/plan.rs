@@ -1,14 +1,16 @@
 //! `gpuvet plan`, and the arguments that it shares with `run`.
 
+use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use super::{Failure, Outcome, key_and_value, print};
 use crate::matrix::{self, Matrix, Origins};
-use crate::model::cell::Cell;
-use crate::report;
+use crate::model::cell::{Base, Cell};
+use crate::provision::image::base_images;
 use crate::results::provenance::Provenance;
 use crate::results::shard::{self, Shard};
+use crate::{report, secrets};
 
 /// GitHub's limit on a `strategy.matrix`.
 const MOST_JOBS: usize = 256;
@@ -47,38 +49,58 @@ pub struct MatrixArguments {
     shard: Option<Shard>,
 }
 
+/// A matrix, narrowed by `--only` and then by `--shard`. No id or variable in it holds a secret.
+struct Selection {
+    name: String,
+    whole: Vec<Cell>,
+    /// The indexes in `whole` of the cells that `--only` selects, and the shard of each.
+    selected: Vec<usize>,
+    shards: Vec<usize>,
+    /// Those of this shard.
+    cells: Vec<Cell>,
+    origins: Origins,
+}
+
 impl MatrixArguments {
     /// The cells to vet, and what their results should record about the plan.
     pub(super) fn load(&self) -> Result<(Matrix, Provenance), Failure> {
-        let (Matrix { name, cells: whole }, origins) = self.whole_plan()?;
-        let (cells, shards) = self.own_cells(&whole)?;
+        let Selection { name, whole, selected, shards, cells, origins } = self.select()?;
         let mut provenance = Provenance::of_matrix(&self.matrix, &self.vars, &cells, origins.of(&cells));
         if let Some(shard) = self.shard {
-            provenance = provenance.with_shard(shard, whole.iter().zip(shards));
+            provenance = provenance.with_shard(shard, selected.iter().map(|&index| &whole[index]).zip(shards));
         }
-        Ok((Matrix { name, cells }, provenance))
+        Ok((Matrix { name, cells }, provenance.with_selection(&self.only, &whole)))
     }
 
-    fn whole_plan(&self) -> Result<(Matrix, Origins), Failure> {
-        let (Matrix { name, cells }, origins) =
-            matrix::load_with_origins(&self.matrix, &self.vars).map_err(Failure::usage)?;
-        Ok((Matrix { name, cells: matrix::select(cells, &self.only).map_err(Failure::usage)? }, origins))
-    }
+    fn select(&self) -> Result<Selection, Failure> {
+        let (Matrix { name, cells: mut whole }, origins) = matrix::load_with_origins(&self.matrix, &self.vars)
+            // With no cells, there is no telling which of them would have reached an environment.
+            .inspect_err(|_| self.vars.iter().for_each(|(_, value)| secrets::suspect(value)))
+            .map_err(Failure::usage)?;
+        learn_secrets(&whole, &self.vars);
+        let is_selected = matrix::select(&whole, &self.only).map_err(Failure::usage)?;
+        let origins = origins.renamed(&mut whole, secrets::mask_names);
 
-    /// This shard's cells, and the shard of each of `whole`.
-    fn own_cells(&self, whole: &[Cell]) -> Result<(Vec<Cell>, Vec<usize>), Failure> {
+        let selected: Vec<_> = (0..whole.len()).filter(|&index| is_selected[index]).collect();
+        let mut cells: Vec<_> = selected.iter().map(|&index| whole[index].clone()).collect();
         let own = self.shard.unwrap_or(Shard { index: 1, count: 1 });
-        let shards = shard::assign(whole, own.count);
-        let mine = whole.iter().zip(&shards).filter(|(_, shard)| **shard == own.index);
-        let cells: Vec<_> = mine.map(|(cell, _)| cell.clone()).collect();
+        let shards = shard::assign(&cells, own.count);
+        let mut shard_of_cell = shards.iter();
+        cells.retain(|_| shard_of_cell.next() == Some(&own.index));
         if cells.is_empty() {
             let most = shards.iter().max().unwrap_or(&1);
             return Err(Failure::usage(format!(
                 "--shard {own} selects no cell: cells that share an image stay together, so use at most {most} shards"
             )));
         }
-        Ok((cells, shards))
+        Ok(Selection { name: secrets::mask(&name), whole, selected, shards, cells, origins })
     }
+}
+
+pub(super) fn learn_secrets(cells: &[Cell], vars: &[(String, String)]) {
+    let builds = cells.iter().filter_map(|it| if let Base::Build(build) = &it.base { Some(build) } else { None });
+    let builds: HashMap<_, _> = builds.map(|build| (&build.tag, build)).collect();
+    secrets::learn_from(cells, vars, &builds.into_values().flat_map(|build| base_images(build)).collect::<Vec<_>>());
 }
 
 pub(super) fn execute(arguments: &Arguments) -> Outcome {
@@ -89,10 +111,7 @@ pub(super) fn execute(arguments: &Arguments) -> Outcome {
     if !is_github && arguments.shards.is_some() {
         return Err(Failure::usage("--shards is for --format github; --shard I/N shows one shard's cells"));
     }
-    let (Matrix { name, mut cells }, _) = arguments.matrix.whole_plan()?;
-    if arguments.matrix.shard.is_some() {
-        cells = arguments.matrix.own_cells(&cells)?.0;
-    }
+    let Selection { name, cells, .. } = arguments.matrix.select()?;
     print(&match arguments.format {
         Format::Table => report::plan::table(&cells),
         Format::Json => report::plan::json(&name, &cells),

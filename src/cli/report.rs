@@ -5,20 +5,21 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::{Exit, Failure, Outcome, print};
+use crate::error::chain;
 use crate::model::results::{Results, Verdict};
 use crate::report::table::{Layout, Table};
 use crate::report::{self, csv, github, html, inject, json, junit, markdown};
-use crate::results::read::read;
-use crate::{results, runner};
+use crate::results::read::{Found, read};
+use crate::results::{self, folder, store};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Results folders, or folders that hold them
+    /// Results folders, or folders that hold them at any depth
     #[arg(value_name = "RESULTS", required = true)]
-    results: Vec<PathBuf>,
+    pub(super) results: Vec<PathBuf>,
     /// Write the merged results folder here
     #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
+    pub(super) out: Option<PathBuf>,
     /// What to print [default: markdown, unless --out or --inject is given]
     #[arg(long, value_enum)]
     format: Option<Format>,
@@ -31,7 +32,7 @@ pub struct Arguments {
     /// Put the table between `<!-- gpuvet:start -->` and `<!-- gpuvet:end -->` in this file
     #[arg(long, value_name = "FILE")]
     inject: Option<PathBuf>,
-    /// Leave out the shards that are not given, instead of counting their cells as missing
+    /// Leave out the cells of shards that are not given, and those that --only left out, instead of counting them as missing
     #[arg(long)]
     ignore_other_shards: bool,
 }
@@ -48,7 +49,8 @@ enum Format {
 }
 
 pub(super) fn execute(arguments: Arguments) -> Outcome {
-    let mut found = read(&arguments.results).map_err(Failure::usage)?;
+    arguments.out.as_deref().map_or(Ok(()), folder::check_ownership).map_err(Failure::usage)?;
+    let mut found = read_and_say(&arguments.results)?;
     let mut merged = results::merge(std::mem::take(&mut found.results));
     if arguments.ignore_other_shards {
         merged.cells.retain(|cell| !results::is_placeholder(cell));
@@ -62,7 +64,7 @@ pub(super) fn execute(arguments: Arguments) -> Outcome {
     if let Some(folder) = &arguments.out {
         // Read before anything is written: `folder` may be one of the inputs.
         let logs: Vec<_> = merged.cells.iter().map(|cell| found.log(cell)).collect();
-        runner::write_merged(folder, &merged, &report::files_of(&merged, &table), &logs)
+        store::write_merged(folder, &merged, &report::files_of(&merged, &table), &logs)
             .map_err(|cause| cannot_write(folder, cause))?;
     }
     let has_written = arguments.out.is_some() || arguments.inject.is_some();
@@ -75,6 +77,13 @@ pub(super) fn execute(arguments: Arguments) -> Outcome {
         Verdict::Fail => Exit::CellFailed,
         Verdict::Error => Exit::HostError,
     })
+}
+
+/// Reads results, and says on standard error which, so that a stale or absent folder can be seen.
+pub(super) fn read_and_say(paths: &[PathBuf]) -> Result<Found, Failure> {
+    let found = read(paths).map_err(|error| Failure::usage(chain(&error)))?;
+    let _ = anstream::stderr().write_all(report::sources::render(&found).as_bytes());
+    Ok(found)
 }
 
 fn render(format: Format, merged: &Results, table: &Table) -> Result<String, Failure> {

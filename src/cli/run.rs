@@ -8,7 +8,7 @@ pub struct Arguments {
     #[command(flatten)]
     matrix: MatrixArguments,
     #[command(flatten)]
-    flags: vet::Flags,
+    pub(super) flags: vet::Flags,
 }
 
 pub(super) fn execute(arguments: Arguments) -> Outcome {

@@ -9,6 +9,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::{Exit, Failure, Outcome, block_on, key_and_value, print};
+use crate::error::chain;
 use crate::model::catalog::parse_glob;
 use crate::model::cell::{Cell, GpuChoice, Suite};
 use crate::model::check_id::CheckGlob;
@@ -18,15 +19,18 @@ use crate::model::targets::GpuTarget;
 use crate::model::version::Version;
 use crate::provision::image::{PullPolicy, Retention};
 use crate::report::live::Live;
+use crate::results::folder;
 use crate::results::provenance::Provenance;
 use crate::verdict::Warnings;
 use crate::{matrix, report, runner};
 
+pub(super) const DEFAULT_OUT: &str = "gpuvet-results";
+
 #[derive(clap::Args)]
 pub struct Flags {
     /// The results folder
-    #[arg(long, value_name = "DIR", default_value = "gpuvet-results")]
-    out: PathBuf,
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
+    pub(super) out: PathBuf,
     /// all, auto, inherit, none, or a list of indexes or UUIDs [default: all]
     #[arg(long)]
     gpus: Option<GpuChoice>,
@@ -140,10 +144,17 @@ impl Flags {
 }
 
 pub(super) fn execute(name: &str, mut cells: Vec<Cell>, flags: Flags, provenance: Provenance) -> Outcome {
-    let provenance = provenance.with_flags(flags.to_repeat());
+    if let Some(name) = cells.iter().flat_map(|cell| &cell.secrets).find(|name| std::env::var_os(name).is_none()) {
+        return Err(Failure::usage(format!("`secrets` names {name}, which is not set in gpuvet's environment")));
+    }
+    folder::check_ownership(&flags.out).map_err(Failure::usage)?;
+    let provenance = provenance.with_flags(flags.to_repeat()).keeping_results_in(&flags.out).map_err(|error| {
+        Failure::usage(format!("cannot keep the results of the cells that --only leaves out: {}", chain(&error)))
+    })?;
     cells.iter_mut().for_each(|cell| flags.apply(cell));
     let Flags { out, jobs, checks, skip, pull, prune, stall_timeout, fail_fast, strict, reuse, .. } = flags;
-    let earlier = reuse.as_deref().map(runner::Earlier::read).transpose().map_err(Failure::usage)?.unwrap_or_default();
+    let earlier = reuse.as_deref().map(runner::Earlier::read).transpose();
+    let earlier = earlier.map_err(|error| Failure::usage(chain(&error)))?.unwrap_or_default();
     let warnings = if strict { Warnings::Fail } else { Warnings::Allowed };
     let retention = if prune { Retention::Prune } else { Retention::Keep };
     let options = runner::Options {
@@ -183,7 +194,7 @@ pub(super) fn execute(name: &str, mut cells: Vec<Cell>, flags: Flags, provenance
             Failure::host(error)
         })?;
         summarise(&results)?;
-        Ok(signalled.unwrap_or(match results.cells.iter().map(|cell| cell.verdict).min() {
+        Ok(signalled.unwrap_or(match results.cells[..cells.len()].iter().map(|cell| cell.verdict).min() {
             Some(Verdict::Pass | Verdict::Audited) => Exit::Success,
             Some(Verdict::Fail) => Exit::CellFailed,
             Some(Verdict::Error) | None => Exit::HostError,

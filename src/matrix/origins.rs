@@ -30,6 +30,13 @@ pub(super) fn places(rows: &[Row]) -> Vec<Place> {
 }
 
 impl Origins {
+    /// Lets `rename` change the cells' ids, and follows them.
+    pub fn renamed(self, cells: &mut [Cell], rename: impl FnOnce(&mut [Cell])) -> Self {
+        let places: Vec<_> = cells.iter().map(|cell| self.places[&cell.id]).collect();
+        rename(cells);
+        Self { places: cells.iter().map(|cell| cell.id.clone()).zip(places).collect(), ..self }
+    }
+
     /// By cell id.
     pub fn of(&self, cells: &[Cell]) -> HashMap<String, Origin> {
         let (mut known, mut parsed) = (BTreeMap::new(), 0);

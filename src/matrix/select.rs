@@ -5,24 +5,26 @@ use std::collections::BTreeMap;
 use super::variables::{Names, has, leaves, values_of};
 use crate::model::cell::Cell;
 
-/// Keeps the cells that have, for every key, one of the values given for it.
-pub fn select(cells: Vec<Cell>, only: &[(String, String)]) -> Result<Vec<Cell>, String> {
+/// For each cell, whether it has one of the values given for every key.
+pub fn select(cells: &[Cell], only: &[(String, String)]) -> Result<Vec<bool>, String> {
     if only.is_empty() {
-        return Ok(cells);
+        return Ok(vec![true; cells.len()]);
     }
-    let names = Names::of(cells.iter().map(|cell| &cell.vars));
+    let vars = || cells.iter().map(|cell| &cell.vars);
+    let names = Names::of(vars());
     let mut wanted = BTreeMap::<_, Vec<_>>::new();
     for (key, value) in only {
         wanted.entry(names.resolve(key).map_err(|cause| format!("--only: {cause}"))?).or_default().push(value);
     }
-    let (kept, dropped): (Vec<_>, Vec<_>) = cells.into_iter().partition(|cell| {
-        let leaves = leaves(&cell.vars);
+    let is_wanted = |vars| {
+        let leaves = leaves(vars);
         wanted.iter().all(|(path, values)| values.iter().any(|value| has(&leaves, path, value)))
-    });
-    if kept.is_empty() {
+    };
+    let selected: Vec<_> = vars().map(is_wanted).collect();
+    if !selected.contains(&true) {
         let asked: Vec<_> = only.iter().map(|(key, value)| format!("--only {key}={value}")).collect();
-        let there: Vec<_> = wanted.keys().map(|path| values_of(path, dropped.iter().map(|cell| &cell.vars))).collect();
+        let there: Vec<_> = wanted.keys().map(|path| values_of(path, vars())).collect();
         return Err(format!("no cell matches {}; {}", asked.join(" "), there.join("; ")));
     }
-    Ok(kept)
+    Ok(selected)
 }

@@ -18,7 +18,7 @@ use super::targets::Targets;
 /// A cell's variables in the file's order. Every scalar is a string, as it was typed.
 pub type Vars = serde_json::Map<String, serde_json::Value>;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Cell {
     pub id: String,
     pub vars: Vars,
@@ -79,7 +79,7 @@ impl Cell {
 }
 
 /// Where a cell's files come from, before any `packages`.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub enum Base {
     Image(String),
     Build(Box<Build>),
@@ -102,7 +102,7 @@ impl Base {
 }
 
 /// An image to make from a Dockerfile. Within a matrix, builds with the same tag are the same build.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Build {
     pub tag: String,
     /// Absolute, as `context` is.
@@ -117,7 +117,7 @@ pub struct Build {
 }
 
 /// Python wheels to put ahead of the image's own.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Packages {
     /// As pip takes them: `nvidia-cudnn-cu12==9.5.*`.
     pub requirements: Vec<String>,
@@ -125,7 +125,7 @@ pub struct Packages {
     pub extra_indexes: Vec<String>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct KnownFailure {
     pub checks: Vec<CheckGlob>,
     /// Absent covers every kind but `wrong-results`.
@@ -154,7 +154,7 @@ impl UserCommand {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct ContainerSettings {
     pub env: BTreeMap<String, String>,
     pub mounts: Vec<Mount>,
@@ -165,7 +165,7 @@ pub struct ContainerSettings {
     pub entrypoint: Entrypoint,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Mount {
     /// An absolute path on the engine's machine, or the name of a volume.
     pub source: String,
@@ -208,6 +208,8 @@ pub enum GpuChoice {
     /// `None` where the engine offers no GPU, otherwise `All`.
     Auto,
 }
+
+serde_as_text!(GpuChoice);
 
 impl FromStr for GpuChoice {
     type Err = String;

@@ -40,6 +40,12 @@ impl CheckId {
         self.0.split_once('/').map_or(&self.0, |(group, _)| group)
     }
 
+    /// What it exercises: its group's library or framework, or else a thing of its own.
+    pub fn subject(&self) -> &str {
+        let separate = ["version", "audit", "libs", "import", "command", "require", "cell"];
+        if separate.contains(&self.group()) { self.base() } else { self.group() }
+    }
+
     /// What stands between the group and the stack.
     pub fn case(&self) -> &str {
         self.base().split_once('/').map_or("", |(_, case)| case)

@@ -1,6 +1,6 @@
 //! What a run stores: the shape of `results.json`. Fields may be added; none is renamed or removed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use strum::{Display, EnumString, VariantArray};
 use super::audit::Summary;
 use super::cell::{Cell, Entrypoint, GpuChoice, Vars};
 use super::check_id::{CheckGlob, CheckId};
-use super::component::Subject;
+use super::component::{Component, Subject};
 use super::device::ComputeCapability;
 use super::fault::FaultKind;
 use super::protocol::Loaded;
@@ -27,10 +27,10 @@ pub struct Results {
     /// Of merged results, the other runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_runs: Vec<Run>,
-    /// By id, the whole plan of each run that is one shard of it.
+    /// By id, the whole plan of each run that vetted only a part of it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub plans: BTreeMap<String, Vec<PlannedCell>>,
-    /// Every cell that the run was to vet, in the matrix's order.
+    /// Every cell that the run was to vet, in the matrix's order, and then those that `--only` left out.
     pub cells: Vec<CellResult>,
 }
 
@@ -59,8 +59,24 @@ pub struct Invocation {
     /// The flags that bear on a cell's result.
     pub flags: Vec<String>,
     pub shard: Option<ShardOfPlan>,
+    /// The `--only` flags, as `KEY=VALUE`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub only: Vec<String>,
+    /// The key in `plans` of the plan that `--only` chose from. A shard's plan is under `shard`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<String>,
     /// The same for all runs on one machine until it restarts.
     pub machine: Option<String>,
+    /// The same for all jobs of one pipeline of a CI system.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ci_run: Option<String>,
+}
+
+impl Invocation {
+    /// The key in `plans` of the plan that the run vetted a part of.
+    pub fn part_of(&self) -> Option<&String> {
+        self.shard.as_ref().map(|shard| &shard.plan).or(self.plan.as_ref())
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -78,6 +94,8 @@ pub struct PlannedCell {
     pub id: String,
     pub vars: Vars,
     pub image: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<String>,
     pub platform: Option<String>,
     pub runs_on: Option<String>,
     /// The index of the shard that vets it.
@@ -100,8 +118,6 @@ pub struct SupersededFailure {
     pub check: CheckResult,
 }
 
-serde_as_text!(GpuChoice);
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CellResult {
     pub id: String,
@@ -109,12 +125,18 @@ pub struct CellResult {
     pub run: String,
     pub vars: Vars,
     pub image: Image,
+    /// A hash of what the matrix says of the cell, which tells apart cells that share an id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<String>,
     pub host: Host,
     pub verdict: Verdict,
     pub seconds: f64,
     pub declared: BTreeMap<Subject, Requirement>,
     /// For each component, the version that declarations are held against.
     pub versions: BTreeMap<Subject, Version>,
+    /// All that the probe found, whichever checks were selected. Absent where it did not get to look.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub components: Option<BTreeSet<Component>>,
     /// Every copy that was loaded, with its file.
     pub loaded: Vec<Loaded>,
     /// The cell's `packages` as they were resolved.
@@ -156,11 +178,13 @@ impl CellResult {
             run: run.to_owned(),
             vars: cell.vars.clone(),
             image: Image { reference: cell.base.reference().to_owned(), id: None, digest: None },
+            settings: None,
             host: Host { platform: cell.platform.clone(), ..Host::default() },
             verdict: Verdict::Error,
             seconds: 0.0,
             declared: cell.declared.iter().map(|each| (each.subject, each.requirement.clone())).collect(),
             versions: BTreeMap::new(),
+            components: None,
             loaded: Vec::new(),
             packages: BTreeMap::new(),
             notes: Vec::new(),
@@ -177,6 +201,12 @@ impl CellResult {
                     .because(FaultKind::Unknown, "Run it again."),
             ],
         }
+    }
+
+    /// The same, with the reason why and what to do about it.
+    pub fn not_run_because(cell: &Cell, run: &str, why: String, fix: &str) -> Self {
+        let check = CheckResult::new(CheckId::new(NOT_RUN), Status::Error, why).because(FaultKind::Unknown, fix);
+        Self { checks: vec![check], gpus: None, ..Self::not_run(cell, run) }
     }
 
     pub fn count(&self, status: Status) -> usize {
@@ -240,6 +270,12 @@ pub struct CheckResult {
     /// The worst element's error as a share of its bound. Only a check that compared numbers has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error_ratio: Option<f64>,
+    /// What a `pass` or a `warn` shows about the image on a GPU, if anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
+    /// Why it did not run, or does not count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skip_reason: Option<SkipReason>,
     /// For a skip, the check whose fault it follows from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blocked_by: Option<CheckId>,
@@ -257,9 +293,15 @@ impl CheckResult {
             message: message.into(),
             fix: None,
             error_ratio: None,
+            evidence: None,
+            skip_reason: None,
             blocked_by: None,
             output: String::new(),
         }
+    }
+
+    pub fn skipped(id: CheckId, reason: SkipReason, message: impl Into<String>) -> Self {
+        Self { skip_reason: Some(reason), ..Self::new(id, Status::Skip, message) }
     }
 
     pub fn because(self, kind: FaultKind, fix: impl Into<String>) -> Self {
@@ -270,13 +312,37 @@ impl CheckResult {
     pub fn fold_into(&mut self, cause: &CheckId) {
         self.message = format!("blocked by {cause}: {}", self.message);
         (self.status, self.blocked_by) = (Status::Skip, Some(cause.clone()));
-        (self.kind, self.fix) = (None, None);
+        (self.kind, self.fix, self.skip_reason) = (None, None, Some(SkipReason::SameCause));
     }
 
-    /// Whether it ran and failed, which a check that was only blocked did not.
-    pub fn was_folded(&self) -> bool {
-        self.blocked_by.as_ref().is_some_and(|cause| self.message.starts_with(&format!("blocked by {cause}: ")))
+    pub fn is_skipped_as(&self, reason: SkipReason) -> bool {
+        self.skip_reason == Some(reason)
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Evidence {
+    /// The image's own code computed on the GPU, and the numbers matched a reference.
+    Compared,
+    /// A command that the matrix says uses the GPU ended as expected.
+    Claimed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SkipReason {
+    /// A check that it needs did not succeed.
+    Blocked,
+    /// It ran and failed, for the cause that another check reports.
+    SameCause,
+    NeedsGpu,
+    /// `skip`, `--skip` or `--only` left it out.
+    ByUser,
+    /// This GPU, or this release of a library, cannot do it.
+    Unsupported,
+    /// It stands for the GPU results that an audited cell lacks.
+    AuditOnly,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray)]

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use junit_report::{Duration, OffsetDateTime, ReportBuilder, TestCase, TestCaseBuilder, TestSuite};
 
-use crate::model::results::{CellResult, CheckResult, Results, Status};
+use crate::model::results::{CellResult, CheckResult, Results, SkipReason, Status};
 use crate::model::text::{one_line, printable, shorten};
 use crate::results::{Runs, place, started};
 
@@ -14,19 +14,24 @@ const MOST_OUTPUTS: usize = 10;
 
 pub fn render(results: &Results) -> String {
     let (runs, places) = (Runs::of(results), place::of_results(results));
-    let mut counts = HashMap::<&str, usize>::new();
-    results.cells.iter().for_each(|cell| *counts.entry(&cell.id).or_default() += 1);
+    let mut by_id = HashMap::<&str, Vec<&str>>::new();
+    results.cells.iter().for_each(|cell| by_id.entry(&cell.id).or_default().push(&cell.image.reference));
     let mut classes = HashSet::new();
     let mut body = String::new();
     for (index, cell) in results.cells.iter().enumerate() {
-        let name =
-            if counts[cell.id.as_str()] > 1 { format!("{} on {}", cell.id, places[index]) } else { cell.id.clone() };
+        let name = match by_id[cell.id.as_str()].as_slice() {
+            [_] => cell.id.clone(),
+            images if images.iter().all(|it| *it == cell.image.reference) => {
+                format!("{} on {}", cell.id, places[index])
+            }
+            _ => format!("{} ({}) on {}", cell.id, cell.image.reference, places[index]),
+        };
         let mut suite = suite(cell, &name, &class_name(&name, &mut classes));
         let started = OffsetDateTime::from(started(runs.get(cell)));
         suite.set_timestamp(started.replace_nanosecond(0).unwrap_or(started));
         body += &element(suite, index, cell.seconds);
     }
-    let count = |status| results.cells.iter().map(|cell| cell.count(status)).sum::<usize>();
+    let count = |wanted| results.cells.iter().flat_map(|cell| &cell.checks).filter(|it| status(it) == wanted).count();
     format!(
         "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n\
          <testsuites name=\"gpuvet\" tests=\"{}\" failures=\"{}\" errors=\"{}\" time=\"{:.3}\">\n{body}</testsuites>\n",
@@ -35,6 +40,11 @@ pub fn render(results: &Results) -> String {
         count(Status::Error),
         results.cells.iter().map(|cell| cell.seconds).sum::<f64>(),
     )
+}
+
+/// A job that vets some cells with `--only` has not gone wrong by leaving out the others.
+fn status(check: &CheckResult) -> Status {
+    if check.is_skipped_as(SkipReason::ByUser) { Status::Skip } else { check.status }
 }
 
 /// Jenkins splits a class name at its last dot, and readers merge classes of one name.
@@ -74,7 +84,7 @@ fn case(check: &CheckResult, class: &str, output: &str) -> TestCase {
         let fix = check.fix.as_ref().map(|fix| format!("\nFix: {fix}")).unwrap_or_default();
         cdata(format!("{}{fix}\n\n{output}", check.message).trim_end())
     };
-    let mut case = match check.status {
+    let mut case = match status(check) {
         Status::Pass => TestCaseBuilder::success(&name, time),
         Status::Warn => {
             TestCaseBuilder::success(&name, time).set_system_out(&format!("warning ({}): {}", kind(), body())).clone()

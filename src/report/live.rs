@@ -5,7 +5,7 @@ use std::io::Write;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::{headline, inline};
 use crate::model::progress::Progress;
@@ -24,7 +24,10 @@ struct State {
 
 impl Live {
     pub fn new(total: usize) -> Self {
-        Self { total, bars: MultiProgress::new(), state: Mutex::default() }
+        // Bars would be drawn over the lines of `--verbose`.
+        let is_verbose = tracing::enabled!(tracing::Level::DEBUG);
+        let target = if is_verbose { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
+        Self { total, bars: MultiProgress::with_draw_target(target), state: Mutex::default() }
     }
 
     pub fn show(&self, progress: Progress<'_>) {

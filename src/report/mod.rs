@@ -11,6 +11,7 @@ pub mod junit;
 pub mod live;
 pub mod markdown;
 pub mod plan;
+pub mod sources;
 pub mod summary;
 pub mod table;
 
@@ -18,6 +19,8 @@ use anstyle::{AnsiColor, Style};
 
 use crate::model::results::{CellResult, Results, Status, Verdict};
 use crate::model::text::{one_line, printable};
+use crate::results::folder::{JUNIT, PAGE, TABLE};
+use crate::secrets::mask;
 use table::Table;
 
 /// The name and the text of each report in a results folder.
@@ -27,11 +30,7 @@ pub fn files(results: &Results) -> Vec<(&'static str, String)> {
 
 /// The same, with a table whose rows and columns were chosen.
 pub fn files_of(results: &Results, table: &Table) -> Vec<(&'static str, String)> {
-    vec![
-        ("junit.xml", junit::render(results)),
-        ("table.md", markdown::render(table)),
-        ("report.html", html::render(table)),
-    ]
+    vec![(JUNIT, junit::render(results)), (TABLE, markdown::render(table)), (PAGE, html::render(table))]
 }
 
 /// The same JSON, with what would steer a terminal or a CI runner written as escapes. All of it can only be in strings.
@@ -59,9 +58,9 @@ fn ran_gemm_or_convolution(cell: &CellResult) -> bool {
 }
 
 /// Other people's text, fit to stand inside a line of a terminal or a CI log.
-fn inline(text: &str) -> String {
+pub fn inline(text: &str) -> String {
     // CI runners obey `##[...]` anywhere in a line.
-    one_line(text).replace("##[", "## [")
+    one_line(&mask(text)).replace("##[", "## [")
 }
 
 /// Such as `3 cells`.

@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use super::{inline, json_text};
 use crate::model::cell::Cell;
 use crate::results::shard::Shard;
+use crate::secrets::mask;
 
 pub fn table(cells: &[Cell]) -> String {
     let row = |cell: &Cell| {
@@ -32,8 +33,8 @@ pub fn json(name: &str, cells: &[Cell]) -> String {
         json!({
             "id": cell.id,
             "vars": cell.vars,
-            "image": {"reference": cell.base.reference()},
-            "packages": cell.packages.requirements,
+            "image": {"reference": mask(cell.base.reference())},
+            "packages": cell.packages.requirements.iter().map(|it| mask(it)).collect::<Value>(),
             "declared": declared,
             "platform": cell.platform,
             "runs_on": cell.runs_on,

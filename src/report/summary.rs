@@ -1,14 +1,16 @@
 //! The closing summary: failures first, each with its cause and its fix.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anstyle::Style;
 use strum::VariantArray;
 
-use super::{gpu, headline, inline, ran_gemm_or_convolution, verdict_style, versions};
+use super::table::{State, signature};
+use super::{counted, gpu, headline, inline, ran_gemm_or_convolution, verdict_style, versions};
 use crate::model::audit::Summary;
 use crate::model::device::ComputeCapability;
-use crate::model::results::{CellResult, CheckResult, Results, Status, Verdict};
+use crate::model::results::{CellResult, CheckResult, Results, SkipReason, Status, Verdict};
 use crate::model::text::shorten;
 
 const DIM: Style = Style::new().dimmed();
@@ -17,9 +19,10 @@ const OUTPUT_LINES: usize = 4;
 
 /// The text has colour codes, for a stream that strips them where they are not wanted.
 pub fn render(results: &Results, folder: &Path) -> String {
-    let mut cells: Vec<_> = results.cells.iter().filter(|cell| cell.has_run()).collect();
+    let (own, left_out): (Vec<_>, Vec<_>) = results.cells.iter().partition(|cell| cell.run == results.run.id);
+    let mut cells: Vec<_> = own.iter().filter(|cell| cell.has_run()).collect();
     cells.sort_by_key(|cell| cell.verdict);
-    let not_run = results.cells.len() - cells.len();
+    let not_run = own.len() - cells.len();
 
     let mut lines = vec![String::new()];
     for cell in &cells {
@@ -34,13 +37,17 @@ pub fn render(results: &Results, folder: &Path) -> String {
         counts.extend((count > 0).then(|| format!("{style}{count} {verdict}{style:#}{gloss}")));
     }
     counts.extend((not_run > 0).then(|| format!("{not_run} not run")));
-    let noun = if results.cells.len() == 1 { "cell" } else { "cells" };
-    lines.push(format!(
-        "{} {noun}: {}. Results are in {}",
-        results.cells.len(),
-        counts.join(", "),
-        inline(&folder.display().to_string())
-    ));
+    if !left_out.is_empty() {
+        let mut states = BTreeMap::<State, usize>::new();
+        left_out.iter().for_each(|cell| *states.entry(State::of(cell)).or_default() += 1);
+        let state = |(state, count): (State, usize)| match state {
+            State::Missing => format!("{count} not run"),
+            _ => format!("{count} kept from before ({})", state.label()),
+        };
+        lines.push(format!("Left out by --only: {}.", states.into_iter().map(state).collect::<Vec<_>>().join(", ")));
+    }
+    let folder = inline(&folder.display().to_string());
+    lines.push(format!("{}: {}. Results are in {folder}", counted(own.len(), "cell"), counts.join(", ")));
     lines.join("\n") + "\n"
 }
 
@@ -53,11 +60,19 @@ fn details(cell: &CellResult) -> Vec<String> {
     fact("loaded", versions(cell));
     fact("gpu", gpu(cell).unwrap_or_default());
     fact("checked", checked(cell));
+    fact("left out for want of a GPU", own_checks_without_gpu(cell));
     fact("supports", cell.audit.as_ref().map(coverage).unwrap_or_default());
     for note in &cell.notes {
         fact("note", note.clone());
     }
     lines
+}
+
+/// The commands and requirements that the matrix asks for by name.
+fn own_checks_without_gpu(cell: &CellResult) -> String {
+    let is_own = |check: &&CheckResult| ["command", "require"].contains(&check.id.group());
+    let skipped = cell.checks.iter().filter(|check| check.is_skipped_as(SkipReason::NeedsGpu)).filter(is_own);
+    shorten(&skipped.map(|check| check.id.as_str()).collect::<Vec<_>>().join(", "), 600)
 }
 
 /// Such as `sm_75 sm_80; sm_120 through PTX; driver 525.60.13 or later`.
@@ -82,11 +97,11 @@ fn checked(cell: &CellResult) -> String {
     }
 }
 
-/// Checks that say the same thing share an entry.
+/// Checks that name the same cause share an entry.
 fn findings(cell: &CellResult) -> Vec<String> {
     let mut entries: Vec<(&CheckResult, usize)> = Vec::new();
     for check in cell.checks.iter().filter(|check| check.status < Status::Pass) {
-        match entries.iter_mut().find(|(first, _)| (first.status, &first.message) == (check.status, &check.message)) {
+        match entries.iter_mut().find(|(first, _)| signature(first) == signature(check)) {
             Some((_, more)) => *more += 1,
             None => entries.push((check, 0)),
         }

@@ -42,6 +42,18 @@ pub fn slug(text: &str) -> String {
     format!("{}-{}", readable.trim_start_matches('.'), short_hash(text))
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{} is not gpuvet's, and would be replaced; move it, or choose another --out", .0.display())]
+pub struct ForeignFile(PathBuf);
+
+/// Refuses a folder in which writing results would replace a file of the user's.
+pub fn check_ownership(folder: &Path) -> Result<(), ForeignFile> {
+    let mut files = TOP_FILES.iter().map(|name| folder.join(name));
+    // Nothing can replace a folder, so that is an error when it is tried.
+    let is_foreign = |file: &PathBuf| file.symlink_metadata().is_ok_and(|it| !it.is_dir()) && !is_own_file(file);
+    files.find(is_foreign).map_or(Ok(()), |file| Err(ForeignFile(file)))
+}
+
 /// Whether gpuvet wrote it, by its name and its first words. A results folder may hold a user's own files too.
 pub fn is_own_file(path: &Path) -> bool {
     let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();

@@ -1,9 +1,10 @@
 //! Merges runs. For each cell on each platform, GPU and driver, it decides which results still stand.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use super::place::{self, Place};
-use super::{Runs, missing, started};
+use super::{Runs, identity, missing, started};
 use crate::model::cell::GpuChoice;
 use crate::model::results::{CellResult, CheckResult, FORMAT, Results, Run, Status, SupersededFailure, Verdict};
 
@@ -11,13 +12,11 @@ use crate::model::results::{CellResult, CheckResult, FORMAT, Results, Run, Statu
 struct Candidate<'a> {
     cell: CellResult,
     run: &'a Run,
-    /// The name of its matrix.
-    matrix: &'a str,
 }
 
-/// The order of `inputs` matters only between runs that started at the same instant. The output can be merged again.
+/// The order of `inputs` does not matter, and the output can be merged again.
 pub fn merge(mut inputs: Vec<Results>) -> Results {
-    inputs.sort_by_key(|input| started(&input.run));
+    inputs.sort_by_cached_key(|input| (started(&input.run), input.run.id.clone()));
     let cells: Vec<_> = inputs.iter_mut().map(|input| std::mem::take(&mut input.cells)).collect();
     let mut candidates = Vec::new();
     for (input, cells) in inputs.iter().zip(cells) {
@@ -26,7 +25,7 @@ pub fn merge(mut inputs: Vec<Results>) -> Results {
         for mut cell in cells.into_iter().filter(|cell| !missing::is_placeholder(cell)) {
             let run = runs.get(&cell);
             cell.run.clone_from(&run.id);
-            candidates.push(Candidate { cell, run, matrix: &input.name });
+            candidates.push(Candidate { cell, run });
         }
     }
     let mut merged = header(&inputs);
@@ -39,7 +38,10 @@ pub fn merge(mut inputs: Vec<Results>) -> Results {
 
     // A reused pass is no newer than its checks, so it does not answer a failure that came after them.
     let vetted = |it: &Candidate| humantime::parse_rfc3339(it.cell.reused_from()?).ok();
-    candidates.sort_by_cached_key(|it| (vetted(it).unwrap_or_else(|| started(it.run)), started(it.run)));
+    // Of two at the same instant, the worse counts as the later.
+    candidates.sort_by_cached_key(|it| {
+        (vetted(it).unwrap_or_else(|| started(it.run)), started(it.run), Reverse(it.cell.verdict), &it.run.id)
+    });
     let places = place::of_cells(&candidates.iter().map(|it| (&it.cell, it.run)).collect::<Vec<_>>());
     let mut slots = BTreeMap::<(usize, Place), Vec<Candidate>>::new();
     for (candidate, place) in candidates.into_iter().zip(places) {
@@ -72,7 +74,12 @@ fn header(inputs: &[Results]) -> Results {
 
 /// Adds the latest result to those that stand for its cell in its place.
 fn admit<'a>(mut later: Candidate<'a>, place: &Place, standing: &mut Vec<Candidate<'a>>) {
-    if standing.iter().any(|earlier| earlier.cell == later.cell) {
+    // A merged folder has copies of its inputs' results, to which merging may have added.
+    if let Some(copy) = standing.iter_mut().find(|earlier| earlier.run.id == later.run.id) {
+        let detail = |it: &CellResult| (it.has_run(), Reverse(it.verdict), it.superseded.len(), it.notes.len());
+        if detail(&later.cell) > detail(&copy.cell) {
+            *copy = later;
+        }
         return;
     }
     let mut replaced: Vec<_> = standing.extract_if(.., |earlier| supersedes(&later, earlier, place)).collect();
@@ -123,22 +130,25 @@ fn passes_over_a_failure(later: &CellResult, earlier: &CellResult) -> bool {
 /// Whether a result that could not replace `earlier` can be left out. Bad news never is, unless the host alone kept an
 /// image that has a result from being vetted again.
 fn adds_nothing(later: &Candidate, earlier: &Candidate, place: &Place) -> bool {
+    // One pipeline's results do not speak for another's.
+    let pipeline = &later.run.invocation.ci_run;
+    if (pipeline.is_some() && *pipeline != earlier.run.invocation.ci_run) || !is_same_subject(later, earlier, place) {
+        return false;
+    }
     let is_repeat = match later.cell.verdict {
         Verdict::Fail => false,
-        Verdict::Error if later.cell.has_run() => is_same_image(&later.cell, &earlier.cell),
-        Verdict::Error => later.cell.image.reference == earlier.cell.image.reference,
+        Verdict::Error => !later.cell.has_run() || is_same_image(&later.cell, &earlier.cell),
         Verdict::Audited | Verdict::Pass => return earlier.cell.verdict != Verdict::Error,
     };
     let is_answered = earlier.cell.verdict != Verdict::Audited || !needed_gpu(&later.cell);
-    is_repeat && is_answered && covers(earlier.run, later.run) && is_same_subject(later, earlier, place)
+    is_repeat && is_answered && covers(earlier.run, later.run)
 }
 
 fn is_same_subject(a: &Candidate, b: &Candidate, place: &Place) -> bool {
-    // Two matrices may well both have a cell `cuda=12.8`.
-    let same_cell = a.matrix == b.matrix || a.cell.image.reference == b.cell.image.reference;
     // Of a run that never saw its GPU, only the machine tells which GPU that was.
     let gpu_is_unknown = place.gpu.is_none() && [a, b].iter().any(|it| needed_gpu(&it.cell));
-    same_cell && (!gpu_is_unknown || a.run.invocation.machine == b.run.invocation.machine)
+    identity::is_same((&a.cell, a.run), (&b.cell, b.run))
+        && (!gpu_is_unknown || a.run.invocation.machine == b.run.invocation.machine)
 }
 
 fn needed_gpu(cell: &CellResult) -> bool {

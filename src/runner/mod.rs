@@ -12,7 +12,6 @@ mod place;
 mod pool;
 mod prepare;
 mod reuse;
-mod store;
 mod sweep;
 mod turns;
 
@@ -37,14 +36,14 @@ use crate::model::progress::Progress;
 use crate::model::results::{CellResult, FORMAT, Results, Run, Verdict};
 use crate::provision::image::{Images, PullPolicy, Retention, Source};
 use crate::provision::wheels::Installer;
+use crate::results::now;
 use crate::results::provenance::Provenance;
+use crate::results::store::{Render, Store};
 use crate::verdict::Warnings;
 use ahead::Lookahead;
 use memo::Memo;
 use pool::Pool;
 pub use reuse::Earlier;
-use store::Store;
-pub use store::{Render, write_merged};
 
 pub struct Options {
     pub out: PathBuf,
@@ -209,8 +208,4 @@ impl Runner<'_> {
         let connect = async || Ok(Docker::connect().await?.with_stall_timeout(self.options.stall_timeout));
         self.docker.get_or_init(connect).await.as_ref()
     }
-}
-
-fn now() -> String {
-    humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string()
 }

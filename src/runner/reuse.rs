@@ -28,7 +28,7 @@ impl Earlier {
     pub fn read(folder: &Path) -> Result<Self, ReadError> {
         let mut found = match read::with_leftovers(folder) {
             Err(ReadError::NoResults(_)) => Found::default(),
-            Err(ReadError::Unreadable { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Found::default(),
+            Err(ReadError::Unreadable { source, .. }) if source.kind() == io::ErrorKind::NotFound => Found::default(),
             other => other?,
         };
         let cells: Vec<_> = found.results.drain(..).flat_map(|results| results.cells).collect();

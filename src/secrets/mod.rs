@@ -3,6 +3,7 @@
 //! Secrets turn up as a run goes on, in the matrix, the environment and each image, and any part of the program may
 //! print. So the list of known values belongs to the process.
 
+mod cells;
 mod forms;
 mod guess;
 mod patterns;
@@ -13,6 +14,8 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use aho_corasick::AhoCorasick;
 
 use crate::model::text::shorten;
+pub use cells::{learn_from, mask_names, mask_result};
+pub use guess::is_secret_name;
 pub use patterns::mask_credentials;
 
 /// What stands in a secret's place.
@@ -24,8 +27,7 @@ struct Mask {
     forms: BTreeSet<String>,
     /// Finds `forms`. It is built again after they change.
     finder: Option<AhoCorasick>,
-    /// One a line.
-    image_names: String,
+    image_names: BTreeSet<String>,
 }
 
 fn shared() -> MutexGuard<'static, Mask> {
@@ -49,8 +51,8 @@ pub fn inspect_variable(name: &str, value: &str) {
 }
 
 /// Reports must name their images, so no part of this name is suspected from now on.
-pub fn allow_image_name(name: &str) {
-    shared().image_names += &format!("{name}\n");
+fn allow_image_name(name: &str) {
+    shared().image_names.insert(name.to_owned());
 }
 
 /// `text` without the known secrets, and without what has the shape of one.
@@ -71,7 +73,7 @@ impl Mask {
     }
 
     fn could_be_secret(&self, value: &str) -> bool {
-        !guess::is_plain(value) && !self.image_names.contains(value.trim())
+        !guess::is_plain(value) && !self.image_names.iter().any(|name| name.contains(value.trim()))
     }
 
     fn suspect(&mut self, value: &str) {
@@ -113,7 +115,7 @@ mod tests {
     use super::*;
 
     fn masked(variables: &[(&str, &str)], text: &str) -> String {
-        let mut mask = Mask { image_names: "registry.test/ml:nightly\n".to_owned(), ..Mask::default() };
+        let mut mask = Mask { image_names: ["registry.test/ml:nightly".to_owned()].into(), ..Mask::default() };
         variables.iter().for_each(|(name, value)| mask.inspect_variable(name, value));
         mask.apply(text)
     }

@@ -38,7 +38,7 @@ fn follows_from(check: &CheckResult, cause: &CheckResult, device: Option<&Device
     }
     let audited = from_audit || check.id.group() == "audit";
     let same_stack = check.id.stack() == cause.id.stack();
-    let same_subject = same_stack && subject(&check.id) == subject(&cause.id);
+    let same_subject = same_stack && check.id.subject() == cause.id.subject();
     match kind {
         StubLibcuda | ForwardCompatLibcuda => true,
         CudnnMissing | CudnnMixedSublibs | TrtLibraryMissing | TrtUnsupportedSm => audited || same_stack,
@@ -51,11 +51,6 @@ fn follows_from(check: &CheckResult, cause: &CheckResult, device: Option<&Device
         LibraryMissing => absent_library(check).is_some_and(|name| Some(name) == absent_library(cause)),
         _ => false,
     }
-}
-
-/// A group's checks exercise one library, but each import and command is a thing of its own.
-fn subject(id: &CheckId) -> &str {
-    if ["version", "libs", "import", "command"].contains(&id.group()) { id.base() } else { id.group() }
 }
 
 fn is_about(audit: &CheckId, device: Option<&Device>) -> bool {

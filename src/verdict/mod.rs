@@ -16,9 +16,11 @@ use std::time::Duration;
 use crate::model::catalog::{ANYTHING_FOUND, DRIVER_INIT, DRIVER_PTX, GROUPS};
 use crate::model::cell::Cell;
 use crate::model::check_id::CheckId;
+use crate::model::component::Component;
+use crate::model::environment::Environment;
 use crate::model::fault::FaultKind;
 use crate::model::protocol::Fact;
-use crate::model::results::{CellResult, CheckResult, Status, Verdict};
+use crate::model::results::{CellResult, CheckResult, SkipReason, Status, Verdict};
 use crate::model::transcript::Transcript;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -83,7 +85,7 @@ fn conclude(checks: Vec<CheckResult>, gpu_evidence: bool, result: &mut CellResul
     if result.verdict == Verdict::Audited {
         // So that a JUnit reader, which knows no verdicts, does not show a clean pass.
         let message = "audited only: none of the image's libraries computed on a GPU";
-        result.checks.push(CheckResult::new(CheckId::new("cell/gpu"), Status::Skip, message));
+        result.checks.push(CheckResult::skipped(CheckId::new("cell/gpu"), SkipReason::AuditOnly, message));
     }
 }
 
@@ -119,6 +121,12 @@ fn record_facts(transcript: &Transcript, result: &mut CellResult) {
         result.host.compute_capability = Some(device.capability);
         result.host.driver = device.driver.clone();
     }
+    let Environment { stacks, python, .. } = &transcript.environment;
+    let in_python = python
+        .iter()
+        .flat_map(|it| it.frameworks.keys().copied().chain(it.version.as_ref().map(|_| Component::Python)));
+    let components = stacks.iter().flat_map(|stack| stack.libraries.keys().copied()).chain(in_python);
+    result.components = transcript.is_whole().then(|| components.collect());
     result.audit =
         transcript.facts.iter().find_map(|fact| if let Fact::Audit(it) = fact { Some(it.clone()) } else { None });
     result.loaded = transcript.loaded().cloned().collect();

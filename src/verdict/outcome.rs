@@ -11,7 +11,7 @@ use crate::model::check_id::CheckId;
 use crate::model::component::Component;
 use crate::model::fault::FaultKind;
 use crate::model::protocol::{Observation, Outcome, Severity, Skip};
-use crate::model::results::{CheckResult, Status};
+use crate::model::results::{CheckResult, SkipReason, Status};
 use crate::model::transcript::Transcript;
 use crate::secrets::quote;
 
@@ -134,11 +134,13 @@ fn heed_warnings(output: &str, gpu_taken_on_trust: bool, result: &mut CheckResul
 }
 
 fn skipped(id: &CheckId, skip: &Skip) -> CheckResult {
-    let (message, blocked_by) = match skip {
-        Skip::Blocked(by) => (format!("blocked by {by}"), Some(by.clone())),
-        Skip::NeedsGpu => ("it needs a GPU, and this cell was given none".to_owned(), None),
-        Skip::ByUser(glob) => (format!("skipped by `{glob}`"), None),
-        Skip::Unsupported(reason) => (reason.clone(), None),
-    };
-    CheckResult { blocked_by, ..CheckResult::new(id.clone(), Status::Skip, message) }
+    let skipped = |reason, message: &str| CheckResult::skipped(id.clone(), reason, message);
+    match skip {
+        Skip::Blocked(by) => {
+            CheckResult { blocked_by: Some(by.clone()), ..skipped(SkipReason::Blocked, &format!("blocked by {by}")) }
+        }
+        Skip::NeedsGpu => skipped(SkipReason::NeedsGpu, "it needs a GPU, and this cell was given none"),
+        Skip::ByUser(glob) => skipped(SkipReason::ByUser, &format!("skipped by `{glob}`")),
+        Skip::Unsupported(why) => skipped(SkipReason::Unsupported, why),
+    }
 }

@@ -113,3 +113,43 @@ fn text_cannot_steer_the_terminal_or_the_runner() {
     assert!(text.contains("\\u{1b}[2J") && !text.contains("##["), "{text}");
     assert!(!text.lines().any(|line| line.trim_start().starts_with("::")));
 }
+
+#[test]
+fn a_component_that_the_image_has_lost_is_a_regression() {
+    let without_cudnn = || passed("v=1").keep("gemm").set("/versions", json!({"cublas": "12.6.4"}));
+    let listed = |cell: Sample, components: &[&str]| cell.set("/components", components);
+    for (old, new) in [
+        (passed("v=1"), without_cudnn()),
+        (listed(without_cudnn(), &["cublas", "cudnn"]), listed(without_cudnn(), &["cublas"])),
+    ] {
+        assert_eq!(json_diff(&[old], &[new], 1)["regressions"][0]["message"], "the image has lost cudnn");
+    }
+    let narrower = listed(without_cudnn(), &["cublas", "cudnn"]);
+    diff(&[passed("v=1")], std::slice::from_ref(&narrower), &[]).exits(0);
+    diff(&[passed("v=1")], &[narrower], &["--strict"]).exits(1);
+
+    let device = |status, message| passed("v=1").check("jax/device", status, "unknown", message);
+    let found = json_diff(&[device("pass", "a GPU")], &[device("skip", "it is a CPU-only build")], 1);
+    assert_eq!(found["regressions"][0]["message"], "jax has lost its GPU build");
+}
+
+#[test]
+fn a_failure_that_only_changed_its_name_counts_under_strict() {
+    let failing = |id, message| [passed("v=1").check(id, "fail", "unknown", message)];
+    for (old, new) in [("command/a", "command/b"), ("libs/cufft", "libs/cufft@wheels")] {
+        let text = diff(&failing(old, "bad"), &failing(new, "bad"), &[]).exits(0).stdout;
+        assert!(text.contains(&format!("{old}: it still fails, now as {new}")), "{text}");
+        diff(&failing(old, "bad"), &failing(new, "bad"), &["--strict"]).exits(1);
+    }
+    diff(&failing("command/a", "bad"), &failing("command/b", "worse"), &[]).exits(1);
+}
+
+#[test]
+fn cells_that_share_an_id_are_each_compared_with_their_own_image() {
+    let of = |cell: Sample, reference: &str| cell.set("/image/reference", reference);
+    let old = [run_of("old", 1, [of(failed("v=1"), "train:1")]), run_of("old2", 2, [of(passed("v=1"), "serve:1")])];
+    let new = [run_of("new", 3, [of(failed("v=1"), "serve:2")]), run_of("new2", 4, [of(passed("v=1"), "train:2")])];
+    let workspace = Workspace::with_runs(&[old, new].concat());
+    ["old", "new"].iter().for_each(|it| drop(workspace.gpuvet(&["report", it, &format!("{it}2"), "--out", it])));
+    workspace.gpuvet(&["diff", "old", "new"]).exits(1);
+}

@@ -97,9 +97,63 @@ fn a_runner_that_lost_its_gpu_is_cleared_only_by_that_runner() {
 }
 
 #[test]
-fn two_matrices_that_share_a_cell_id_do_not_supersede_each_other() {
-    let [first, second] = two_days(failed("v=1"), passed("v=1").set("/image/reference", "other"));
-    assert_eq!(merged(&[first, second.set("/name", "nightly")]).0, 1);
+fn only_a_result_for_the_same_reference_packages_and_settings_supersedes() {
+    let with_hash = |cell: Sample| cell.set("/settings", "aa").set("/packages", json!({"cudnn": "9.5"}));
+    let runs = || two_days(with_hash(failed("v=1")), with_hash(passed("v=1").set("/image/id", "sha256:bbbb")));
+    assert_eq!(merged(&runs()).0, 0);
+    for (pointer, value) in [
+        ("/cells/0/image/reference", json!("ml:rc2")),
+        ("/cells/0/packages", json!({"cudnn": "9.6"})),
+        ("/cells/0/settings", json!("bb")),
+        ("/run/flags", json!(["--expect", "cudnn=none"])),
+    ] {
+        let [first, second] = runs();
+        assert_merged(&[first, second.set(pointer, value)], 1, &["v=1 Tesla T4 failed", "v=1 Tesla T4 passed"]);
+    }
+}
+
+#[test]
+fn results_with_no_hash_of_their_settings_are_told_apart_by_what_they_record() {
+    let runs = || two_days(failed("v=1"), passed("v=1"));
+    let [first, second] = runs();
+    assert_eq!(merged(&[first, second.set("/run/matrix", "serve/release.yaml")]).0, 1);
+    assert_eq!(merged(&runs().map(|run| run.set("/run/flags", json!(["--var", "mode=..."])))).0, 1);
+}
+
+#[test]
+fn one_images_pass_does_not_make_anothers_audit_a_pass() {
+    let workspace = Workspace::with_runs(&two_days(audited("v=1").set("/image/reference", "other"), passed("v=1")));
+    assert!(workspace.gpuvet(&["report", ".", "--out", "all"]).stdout.starts_with("audited"));
+}
+
+/// Seeded runs of three images that share a cell id. The last word on one of them is a failure.
+#[test]
+fn no_order_of_merging_turns_an_images_failure_into_exit_0() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..40 {
+        let failure_day = random.u32(1..=4);
+        let mut runs = vec![run_of("r0", failure_day, [failed("v=1").set("/settings", "aa")])];
+        for number in 1..=random.u32(1..=4) {
+            let (day, cell) = (random.u32(1..=4), random.choice([passed, passed, audited, lost_gpu, not_run]).unwrap());
+            let cell = cell("v=1").set("/settings", "aa").set("/image/id", random.choice(["a", "b"]).unwrap());
+            let cell = match random.u32(if day <= failure_day { 0..3 } else { 1..3 }) {
+                0 => cell,
+                1 => cell.set("/image/reference", "serve:rc1"),
+                _ => cell.set("/settings", "bb"),
+            };
+            runs.push(
+                run_of(&format!("r{number}"), day, [cell]).set("/run/machine", random.choice(["m", "n"]).unwrap()),
+            );
+        }
+        random.shuffle(&mut runs);
+        let workspace = Workspace::with_runs(&runs);
+        let names: Vec<_> = runs.iter().map(|run| run.0["run"]["id"].as_str().unwrap()).collect();
+        let (first, second) = names.split_at(random.usize(1..names.len()));
+        workspace.gpuvet(&[&["report", "--out", "step"], first].concat());
+        for folders in [names.clone(), [second, &["step"]].concat(), vec!["."]] {
+            workspace.gpuvet(&[&["report"], &folders[..]].concat()).exits(1);
+        }
+    }
 }
 
 /// Shard `index` of a plan that has `v=1` in the first and `v=2` in the second.

@@ -140,20 +140,16 @@ fn a_required_check_must_run() {
     run(&image, "require: [gemm/f32/odd, gemm/f64/odd]", &[]).exits(0);
     assert_eq!(run(&image, "require: [tensorrt/*]", &[]).exits(1).cell(0).with_status("fail"), ["require/tensorrt/*"]);
     run(&image, "require: [gemm/bf16/odd]", &[]).exits(3);
-    run(&image, "require: [gemm/f32/odd]", &["--gpus", "none"]).exits(3);
     run(&image, "require: [gemm/f32/odd]", &["--skip", "gemm"]).exits(3);
     run(&image, "require: [gemm/f32/*]", &[]).exits(3);
 }
 
 #[test]
-fn with_no_result_from_the_images_own_libraries_a_cell_is_only_audited() {
+fn with_no_gpu_a_cell_is_only_audited() {
     needs!(engine());
-    let image = healthy();
-    for flags in [["--gpus", "none"], ["--skip", "gemm,conv,driver/runtime"]] {
-        let run = run(&image, "", &flags).exits(0);
-        assert_eq!(run.verdicts(), ["audited"]);
-        assert!(!run.stdout.contains("PASS"));
-    }
+    let run = run(&healthy(), "", &["--gpus", "none"]).exits(0);
+    assert_eq!(run.verdicts(), ["audited"]);
+    assert!(!run.stdout.contains("PASS"));
 }
 
 #[test]

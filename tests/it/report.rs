@@ -201,10 +201,47 @@ fn a_killed_runs_folder_is_read_from_its_own_cell_files() {
     next_run["cells"][0] = stale(&next_run, "v=1");
     assert_eq!(report(&next_run, &[]).status.code(), Some(3), "an earlier run's cell does not count");
 
-    workspace.write("gpuvet-results/table.md", "");
+    fs::remove_file(workspace.path("gpuvet-results/table.md")).unwrap();
     workspace.finish(report(&results, &["--out", "gpuvet-results"])).exits(0);
     assert_eq!([read("table.md"), read("report.html")], [table, page]);
     let logs =
         fs::read_dir(workspace.path("gpuvet-results/cells")).unwrap().map(|it| fs::read_to_string(it.unwrap().path()));
     assert_eq!(logs.filter(|log| log.as_ref().unwrap().contains("\npass gemm/f32/odd")).count(), 2);
+}
+
+#[test]
+fn only_a_shared_cause_folds_checks_together() {
+    let causes = |checks: &[(&str, &str, &str)]| {
+        let cell = |id| checks.iter().fold(passed(id), |cell, (id, kind, text)| cell.check(id, "fail", kind, text));
+        let table: Value = serde_json::from_str(&report([cell("v=1"), cell("v=2")], &["--format", "json"])).unwrap();
+        table["causes"].as_array().unwrap().len()
+    };
+    for (first, second, kind, messages, expected) in [
+        ("command/a", "command/b", "unknown", ["it exited with 1, not 0"; 2], 2),
+        ("command/a", "command/b", "timeout", ["no answer in 5 s"; 2], 2),
+        ("import/a", "import/b", "crash", ["the process died with SIGSEGV"; 2], 2),
+        ("torch/lstm", "torch/numpy", "unknown", ["one error", "another"], 2),
+        ("libs/cufft", "libs/curand", "wrong-results", ["1 is wrong", "2 are wrong"], 2),
+        ("import/a", "import/b", "unknown", ["No module named 'numpy'"; 2], 1),
+        ("command/a", "command/b", "library-missing", ["it exited with 127: no libz.so.1"; 2], 1),
+        ("gemm/a", "gemm/b", "wrong-results", ["1 is wrong", "2 are wrong"], 1),
+    ] {
+        assert_eq!(causes(&[(first, kind, messages[0]), (second, kind, messages[1])]), expected, "{first} {kind}");
+    }
+}
+
+#[test]
+fn each_failing_command_is_shown_with_its_own_output() {
+    needs!(engine());
+    let image = Root::glibc().stand_ins().program("/bin/sh").import(&[]);
+    let names = ["a", "b", "c", "d"];
+    let commands = names.map(|name| format!("{{name: {name}, run: 'echo trouble in {name}; exit 1'}}")).join(", ");
+    let workspace = Workspace::new();
+    let run =
+        workspace.run(&format!("image: {image}\ngpus: inherit\ncommands: [{commands}]"), &["--checks", "command"]);
+    let (terminal, table) = (run.exits(1).stdout, workspace.read("gpuvet-results/table.md"));
+    for name in names {
+        assert!(terminal.contains(&format!("| trouble in {name}")), "{terminal}");
+        assert!(table.contains(&format!("command/{name}")), "{table}");
+    }
 }

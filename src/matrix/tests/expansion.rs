@@ -80,7 +80,9 @@ fn a_file_with_no_matrix_is_one_cell() {
 
 fn only(flags: &[&str]) -> Result<Vec<String>, String> {
     let file = "image: ml\nmatrix: {os: [a, b, c], s: [{torch: 2.7, p: {n: 1}, q: {n: 1}}, {torch: 2.8}]}";
-    Ok(select(cells(file), &pairs(flags))?.into_iter().map(|cell| cell.id).collect())
+    let cells = cells(file);
+    let selected = select(&cells, &pairs(flags))?;
+    Ok(cells.into_iter().zip(selected).filter_map(|(cell, is_selected)| is_selected.then_some(cell.id)).collect())
 }
 
 #[test]

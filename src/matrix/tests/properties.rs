@@ -51,7 +51,7 @@ proptest! {
         let cells = cells(grid(&widths));
         let chosen = index.get(&cells).clone();
         let only = super::pairs(&chosen.id.split(',').collect::<Vec<_>>());
-        prop_assert_eq!(select(cells, &only), Ok(vec![chosen]));
+        prop_assert_eq!(select(&cells, &only), Ok(cells.iter().map(|cell| *cell == chosen).collect()));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! What changed between two sets of results.
 
 mod changes;
+mod lost;
 mod text;
 
 use std::collections::{BTreeMap, HashMap};
@@ -11,7 +12,8 @@ use super::json_text;
 use super::table::{State, findings};
 use crate::model::check_id::CheckId;
 use crate::model::fault::FaultKind;
-use crate::model::results::{CellResult, CheckResult, Results, Status, Verdict};
+use crate::model::results::{CellResult, CheckResult, Results, Run, Status, Verdict};
+use crate::results::Runs;
 use crate::results::place::{self, Place};
 use changes::Change;
 
@@ -55,6 +57,7 @@ pub struct Changed {
 #[derive(Clone)]
 struct Side<'a> {
     cell: &'a CellResult,
+    run: &'a Run,
     place: Place,
 }
 
@@ -73,8 +76,9 @@ impl Diff {
     pub fn between(old: &Results, new: &Results) -> Self {
         let mut by_id = BTreeMap::<&str, [Vec<Side>; 2]>::new();
         for (side, results) in [old, new].into_iter().enumerate() {
+            let runs = Runs::of(results);
             for (cell, place) in results.cells.iter().zip(place::of_results(results)) {
-                by_id.entry(&cell.id).or_default()[side].push(Side { cell, place });
+                by_id.entry(&cell.id).or_default()[side].push(Side { cell, run: runs.get(cell), place });
             }
         }
         let mut diff = Self::default();
@@ -96,7 +100,9 @@ impl Diff {
     fn compare(&mut self, old: Option<&Side>, new: &Side) {
         let before: HashMap<_, _> = old.iter().flat_map(|old| &old.cell.checks).map(|it| (&it.id, it)).collect();
         let changes = old.map(|old| changes::between(old.cell, new.cell)).unwrap_or_default();
+        let renamed = old.map(|old| lost::renamed_failures(old.cell, new.cell)).unwrap_or_default();
         for mut checks in findings(new.cell) {
+            checks.retain(|check| renamed.values().all(|id| **id != check.id));
             // A check that failed before is new only if it fails for another reason.
             checks.retain(|check| {
                 let was = before.get(&check.id).filter(|was| was.kind == check.kind).map(|was| was.status);
@@ -115,13 +121,16 @@ impl Diff {
         if (old.cell.verdict, new.cell.verdict) == (Verdict::Pass, Verdict::Audited) {
             self.regressions.push(new.item("it passed on a GPU, and now nothing of it runs on one"));
         }
-        self.compare_earlier_checks(old, new);
+        let losses = lost::components(old.cell, new.cell, new.run);
+        self.regressions
+            .extend(losses.into_iter().map(|(kind, message)| Item { kind: Some(kind), ..new.item(message) }));
+        self.compare_earlier_checks(old, new, &renamed);
         if !changes.is_empty() {
             self.changed.push(Changed { cell: new.cell.id.clone(), place: new.place.to_string(), changes });
         }
     }
 
-    fn compare_earlier_checks(&mut self, old: &Side, new: &Side) {
+    fn compare_earlier_checks(&mut self, old: &Side, new: &Side, renamed: &HashMap<&CheckId, &CheckId>) {
         let now: HashMap<_, _> = new.cell.checks.iter().map(|check| (&check.id, check)).collect();
         let is_whole =
             new.cell.count(Status::Error) == 0 && !now.keys().any(|id| id.group() == "cell" && id.case() != "gpu");
@@ -131,7 +140,7 @@ impl Diff {
         let is_rebuilt = (&old.cell.image.id, &old.cell.packages) != (&new.cell.image.id, &new.cell.packages);
         let audit_is_news = audit_ran && (is_rebuilt || new.cell.image.id.is_none());
         let is_fixed = |check: &CheckResult| match now.get(&check.id) {
-            _ if !same_gpu => false,
+            _ if !same_gpu || renamed.contains_key(&check.id) => false,
             Some(now) => matches!(now.status, Status::Pass | Status::Warn),
             None => {
                 is_whole && FINDINGS_ONLY.contains(&check.id.group()) && (audit_is_news || check.id.group() != "audit")
@@ -142,11 +151,12 @@ impl Diff {
             self.fixed.extend((!checks.is_empty()).then(|| Item { fix: None, ..old.about(&checks) }));
         }
         // What an error or a failure kept from running is told under that.
-        let mut gone = BTreeMap::<&str, Vec<CheckId>>::new();
+        let mut gone = BTreeMap::<String, Vec<CheckId>>::new();
         for check in
             old.cell.checks.iter().filter(|it| is_whole && it.status != Status::Skip && it.id.group() != "cell")
         {
             let why = match now.get(&check.id) {
+                None if let Some(id) = renamed.get(&check.id) => &format!("it still fails, now as {id}"),
                 None if check.status == Status::Pass || !is_fixed(check) => "no longer checked",
                 Some(now) if now.status == Status::Skip && now.blocked_by.is_none() => &now.message,
                 Some(now) if !same_gpu && check.status == Status::Fail && now.status != Status::Fail => {
@@ -154,13 +164,14 @@ impl Diff {
                 }
                 _ => continue,
             };
-            gone.entry(why).or_default().push(check.id.clone());
+            gone.entry(why.to_owned()).or_default().push(check.id.clone());
         }
         self.disappeared.extend(gone.into_iter().map(|(why, checks)| Item { checks, ..new.item(why) }));
     }
 }
 
 /// Pairs one cell's results: in the same place, then on the same GPU with another driver, then on the same platform.
+/// Where two matrices share a cell id, the nearer in settings, image or matrix is taken.
 fn pair_up<'a>(mut olds: Vec<Side<'a>>, mut news: Vec<Side<'a>>) -> Vec<(Option<Side<'a>>, Option<Side<'a>>)> {
     let likenesses: [fn(&Place, &Place) -> bool; 4] = [
         |a, b| a == b,
@@ -168,10 +179,17 @@ fn pair_up<'a>(mut olds: Vec<Side<'a>>, mut news: Vec<Side<'a>>) -> Vec<(Option<
         |a, b| a.platform == b.platform && a.gpu.is_some() && b.gpu.is_some(),
         |a, b| a.suits(b.platform.as_ref()),
     ];
+    let kinships: [fn(&Side, &Side) -> bool; 5] = [
+        |a, b| a.cell.settings.is_some() && a.cell.settings == b.cell.settings,
+        |a, b| a.cell.image.reference == b.cell.image.reference,
+        |a, b| repository(a.cell) == repository(b.cell),
+        |a, b| a.run.invocation.matrix == b.run.invocation.matrix,
+        |_, _| true,
+    ];
     let mut pairs = Vec::new();
-    for is_like in likenesses {
+    for (is_like, is_kin) in likenesses.iter().flat_map(|is_like| kinships.map(|is_kin| (is_like, is_kin))) {
         news.retain(|new| {
-            let found = olds.iter().position(|old| is_like(&old.place, &new.place));
+            let found = olds.iter().position(|old| is_like(&old.place, &new.place) && is_kin(old, new));
             pairs.extend(found.map(|at| (Some(olds.remove(at)), Some(new.clone()))));
             found.is_none()
         });
@@ -179,4 +197,9 @@ fn pair_up<'a>(mut olds: Vec<Side<'a>>, mut news: Vec<Side<'a>>) -> Vec<(Option<
     pairs.extend(olds.into_iter().map(|old| (Some(old), None)));
     pairs.extend(news.into_iter().map(|new| (None, Some(new))));
     pairs
+}
+
+fn repository(cell: &CellResult) -> &str {
+    let name = cell.image.reference.split('@').next().unwrap_or_default();
+    name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(repository, _)| repository)
 }

@@ -9,6 +9,7 @@ use crate::model::results::{CellResult, CheckResult, Status};
 use crate::model::text::{printable, shorten};
 use crate::report::gpu;
 use crate::report::table::{Entry, Table, findings, leaves};
+use crate::secrets::MASKED;
 
 const LONGEST_OUTPUT: usize = 4000;
 
@@ -123,8 +124,10 @@ fn command(entry: &Entry) -> Option<String> {
         Some(matrix) => {
             words.extend(["run".to_owned(), matrix.to_string_lossy().into_owned()]);
             let only = |(path, value)| ["--only".to_owned(), format!("{path}={value}")];
-            words.extend(leaves(&entry.cell.vars).into_iter().flat_map(only));
+            let public = leaves(&entry.cell.vars).into_iter().filter(|(_, value)| !value.contains(MASKED));
+            words.extend(public.flat_map(only));
         }
+        None if entry.cell.image.reference.is_empty() => return None,
         None if entry.cell.image.reference == "host" => words.extend(["check", "--host"].map(str::to_owned)),
         None => words.extend(["check".to_owned(), entry.cell.image.reference.clone()]),
     }

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::model::check_id::CheckId;
+use crate::model::fault::FaultKind;
 use crate::model::results::{CellResult, CheckResult, Status};
 
-/// Groups in which two findings of one kind are about two different things.
-const SEPARATE: [&str; 6] = ["version", "audit", "import", "command", "require", "cell"];
 /// Says why the probe stopped, and so why the checks after it have no result.
 const CUT_OFF: &str = "cell/probe";
 
@@ -47,8 +46,22 @@ pub fn findings(cell: &CellResult) -> Vec<Vec<&CheckResult>> {
 }
 
 fn follows_from(check: &CheckResult, first: &CheckResult) -> bool {
-    let same_fault = check.id.group() == first.id.group() && !SEPARATE.contains(&check.id.group());
     let unanswered = first.id.as_str() == CUT_OFF && check.status == Status::Error;
-    check.kind == first.kind
-        && (unanswered || (check.status == first.status && (same_fault || check.message == first.message)))
+    // One library's wrong numbers, say, are one fault, though each message has figures of its own.
+    let same_fault = check.status == first.status && is_diagnosed(check) && check.id.subject() == first.id.subject();
+    check.kind == first.kind && (unanswered || same_fault || signature(check) == signature(first))
+}
+
+/// Equal for checks that name the same cause, in one cell or in two.
+pub fn signature(check: &CheckResult) -> (u8, Option<FaultKind>, &str, &str) {
+    // An exit code, a signal or a time limit names no cause, so it says nothing of any other program.
+    let is_symptom = match check.kind {
+        Some(FaultKind::Crash | FaultKind::Timeout) => true,
+        _ => check.id.group() == "command" && !is_diagnosed(check),
+    };
+    (check.status as u8, check.kind, &check.message, if is_symptom { check.id.subject() } else { "" })
+}
+
+fn is_diagnosed(check: &CheckResult) -> bool {
+    !matches!(check.kind, None | Some(FaultKind::Unknown | FaultKind::Crash | FaultKind::Timeout))
 }

@@ -2,7 +2,7 @@
 
 use strum::Display;
 
-use crate::model::results::{CellResult, Run, Status, Verdict};
+use crate::model::results::{CellResult, Run, SkipReason, Status, Verdict};
 use crate::report::{ran_gemm_or_convolution, versions};
 use crate::results::is_placeholder;
 use crate::results::place::Place;
@@ -65,9 +65,12 @@ impl<'a> Entry<'a> {
     pub(super) fn new(cell: &'a CellResult, run: &'a Run, place: Place) -> Self {
         let state = State::of(cell);
         let is_good = cell.verdict >= Verdict::Audited;
-        let mut failures = cell.checks.iter().filter(|check| check.status == Status::Fail || check.was_folded());
+        let mut failures = cell
+            .checks
+            .iter()
+            .filter(|check| check.status == Status::Fail || check.is_skipped_as(SkipReason::SameCause));
         let is_predicted = state == State::Failed && failures.all(|check| check.id.group() == "audit");
-        let user_skips = cell.checks.iter().any(|it| it.status == Status::Skip && it.message.starts_with("skipped by"));
+        let user_skips = cell.checks.iter().any(|it| it.is_skipped_as(SkipReason::ByUser));
         let caveats = [
             (is_predicted, "predicted by the audit"),
             (state == State::KnownFailure && cell.verdict == Verdict::Audited, "audit only"),

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::counted;
 use crate::model::results::{Results, Verdict};
 use crate::results::{self, Runs, place};
-pub use cause::{Cause, findings};
+pub use cause::{Cause, findings, signature};
 use dimensions::Dimensions;
 pub use dimensions::leaves;
 pub use entry::{Entry, State, distinct};
@@ -128,7 +128,7 @@ fn number_causes<'a>(entries: &mut [Entry<'a>]) -> Vec<Cause<'a>> {
     for (index, entry) in entries.iter_mut().enumerate() {
         for checks in findings(entry.cell) {
             let first = checks[0];
-            let number = *numbers.entry((first.status as u8, first.kind, &first.message)).or_insert_with(|| {
+            let number = *numbers.entry(signature(first)).or_insert_with(|| {
                 causes.push(Cause { first, checks: Default::default(), entries: Vec::new() });
                 causes.len()
             });

@@ -11,6 +11,7 @@ pub mod results;
 pub mod service;
 pub mod wrap;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -131,6 +132,7 @@ impl Workspace {
             .args(arguments)
             .current_dir(self.0.path())
             .env("GPUVET_CACHE_DIR", self.path("cache"))
+            .env_remove("GITHUB_RUN_ID")
             .env_remove("GITHUB_OUTPUT")
             .env_remove("GITHUB_STEP_SUMMARY")
             .env_remove("CLICOLOR_FORCE");
@@ -142,6 +144,16 @@ impl Workspace {
 
     pub fn gpuvet(&self, arguments: &[&str]) -> Run {
         self.finish(self.command(arguments).output().unwrap())
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// The content of every file under `folder`, by its path.
+    pub fn files(&self, folder: &str) -> BTreeMap<PathBuf, String> {
+        let paths = glob::glob(&format!("{}/**/*", self.path(folder).display())).unwrap().map(Result::unwrap);
+        paths.filter(|path| path.is_file()).map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
     }
 
     /// `gpuvet run` on a matrix with this text.
@@ -159,7 +171,8 @@ impl Workspace {
             results: read("results.json").map_or(Value::Null, |text| serde_json::from_str(&text).unwrap()),
             junit: read("junit.xml").unwrap_or_default(),
         };
-        if !run.results.is_null() {
+        // After a refusal the reports are not about results.json.
+        if !run.results.is_null() && !self.path("gpuvet-results/refused.json").exists() {
             run.assert_junit_agrees();
         }
         run
@@ -196,7 +209,8 @@ impl Run {
         for (index, suite) in suites.iter().enumerate() {
             let count = |tag: &str| suite.descendants().filter(|node| node.has_tag_name(tag)).count();
             let cell = self.cell(index);
-            let expected = [cell.checks().len(), cell.with_status("fail").len(), cell.with_status("error").len()];
+            let errors = cell.checks().iter().filter(|it| it["status"] == "error" && it["skip_reason"] != "by-user");
+            let expected = [cell.checks().len(), cell.with_status("fail").len(), errors.count()];
             assert_eq!(["testcase", "failure", "error"].map(count), expected);
         }
     }

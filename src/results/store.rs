@@ -8,9 +8,12 @@ use std::time::Instant;
 
 use tokio_util::sync::CancellationToken;
 
+use super::folder::{
+    self, CELLS, REFUSED, RESULTS, TOP_FILES, cell_stem, is_own_file, replace, replace_json, result_stem,
+};
 use crate::model::results::{CellResult, Results};
 use crate::model::text::HeadAndTail;
-use crate::results::folder::{CELLS, RESULTS, cell_stem, is_own_file, replace, replace_json, result_stem};
+use crate::secrets::{mask, mask_result};
 
 /// Gives the name and the text of each report.
 pub type Render = fn(&Results) -> Vec<(&'static str, String)>;
@@ -32,9 +35,14 @@ pub struct Store {
 
 impl Store {
     /// Records every planned cell as not run, so that an earlier run's reports never stand for this one. The
-    /// earlier files of the `spared` cells stay until this run replaces them.
-    pub fn begin(folder: &Path, planned: Results, spared: &[&str], render: Render) -> io::Result<Self> {
+    /// earlier files of the `spared` cells stay until this run replaces them, as do those of results that it keeps.
+    pub fn begin(folder: &Path, mut planned: Results, spared: &[&str], render: Render) -> io::Result<Self> {
         let _lock = claim(folder)?;
+        planned.name = mask(&planned.name);
+        planned.cells.iter_mut().for_each(|cell| cell.image.reference = mask(&cell.image.reference));
+        let kept = planned.cells.iter().filter(|cell| cell.has_run());
+        let mut spared: HashSet<_> = spared.iter().map(|id| cell_stem(folder, id)).collect();
+        spared.extend(kept.flat_map(|cell| [cell_stem(folder, &cell.id), result_stem(folder, cell)]));
         let mut store = Self {
             folder: folder.to_owned(),
             results: planned,
@@ -43,16 +51,19 @@ impl Store {
             behind: false,
             _lock,
         };
-        store.rewrite().inspect_err(|_| store.remove_reports())?;
-        remove_cell_files(folder, spared)?;
+        // A full disk that keeps the earlier files from being replaced still lets them go.
+        store.rewrite().inspect_err(|_| remove_own(folder, &TOP_FILES))?;
+        remove_cell_files(folder, &spared)?;
         Ok(store)
     }
 
-    pub fn add(&mut self, index: usize, result: CellResult, log: &str) -> io::Result<()> {
-        let cell = &mut self.results.cells[index];
-        *cell = CellResult { origin: cell.origin.take(), log: excerpt(log), ..result };
+    /// This is where a result loses its secrets: it has been judged, and nothing has been stored or shown of it.
+    pub fn add(&mut self, index: usize, mut result: CellResult, log: &str) -> io::Result<()> {
+        let (cell, log) = (&mut self.results.cells[index], mask(log));
+        mask_result(&mut result);
+        *cell = CellResult { origin: cell.origin.take(), settings: cell.settings.take(), log: excerpt(&log), ..result };
         self.behind = true;
-        write_cell(&cell_stem(&self.folder, &cell.id), cell, log)
+        write_cell(&cell_stem(&self.folder, &cell.id), cell, &log)
     }
 
     /// Returns when the reports lack a cell and may be rewritten, which is at once after `hurry` has been cancelled.
@@ -76,13 +87,6 @@ impl Store {
         self.next_rewrite = start + start.elapsed() * REWRITE_SHARE;
         Ok(())
     }
-
-    /// A full disk that keeps them from being replaced still lets them go.
-    fn remove_reports(&self) {
-        for name in (self.render)(&self.results).iter().map(|(name, _)| *name).chain([RESULTS]) {
-            let _ = fs::remove_file(self.folder.join(name));
-        }
-    }
 }
 
 /// Writes a whole folder at once. `logs` has an entry for each cell.
@@ -94,7 +98,7 @@ pub fn write_merged(
 ) -> io::Result<()> {
     let _lock = claim(folder)?;
     write_reports(folder, results, reports)?;
-    remove_cell_files(folder, &[])?;
+    remove_cell_files(folder, &HashSet::new())?;
     let mut counts = HashMap::<&str, usize>::new();
     results.cells.iter().for_each(|cell| *counts.entry(&cell.id).or_default() += 1);
     for (cell, log) in results.cells.iter().zip(logs).filter(|(cell, _)| cell.has_run()) {
@@ -105,7 +109,7 @@ pub fn write_merged(
 }
 
 /// The folder is this process's until the file is dropped.
-fn claim(folder: &Path) -> io::Result<File> {
+pub(super) fn claim(folder: &Path) -> io::Result<File> {
     fs::create_dir_all(folder.join(CELLS))?;
     let lock = File::open(folder)?;
     // A file system without locks is no reason to refuse.
@@ -116,8 +120,17 @@ fn claim(folder: &Path) -> io::Result<File> {
 }
 
 fn write_reports(folder: &Path, results: &Results, reports: &[(&str, String)]) -> io::Result<()> {
+    // Another program may have put a file there since the run began.
+    folder::check_ownership(folder).map_err(io::Error::other)?;
     replace_json(&folder.join(RESULTS), results)?;
-    reports.iter().try_for_each(|(name, text)| replace(&folder.join(name), text))
+    reports.iter().try_for_each(|(name, text)| replace(&folder.join(name), text))?;
+    remove_own(folder, &[REFUSED]);
+    Ok(())
+}
+
+/// Removes those of the files that gpuvet wrote, as far as it can.
+pub(super) fn remove_own(folder: &Path, names: &[&str]) {
+    names.iter().map(|name| folder.join(name)).filter(|it| is_own_file(it)).for_each(|it| _ = fs::remove_file(it));
 }
 
 fn write_cell(stem: &Path, cell: &CellResult, log: &str) -> io::Result<()> {
@@ -125,8 +138,7 @@ fn write_cell(stem: &Path, cell: &CellResult, log: &str) -> io::Result<()> {
     replace_json(&stem.with_added_extension("json"), cell)
 }
 
-fn remove_cell_files(folder: &Path, spared: &[&str]) -> io::Result<()> {
-    let spared: HashSet<_> = spared.iter().map(|id| cell_stem(folder, id)).collect();
+fn remove_cell_files(folder: &Path, spared: &HashSet<PathBuf>) -> io::Result<()> {
     for entry in fs::read_dir(folder.join(CELLS))? {
         let path = entry?.path();
         if is_own_file(&path) && !spared.contains(&path.with_extension("")) {

@@ -1,0 +1,91 @@
+//! Finds the secrets that cells are given, and takes them out of what is recorded about those cells.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::{allow_image_name, declare, inspect_variable, mask, suspect};
+use crate::model::cell::{Base, Cell};
+use crate::model::results::CellResult;
+
+/// `flags` are the `--var` flags, and `bases` the images that the cells' builds start from.
+pub fn learn_from(cells: &[Cell], flags: &[(String, String)], bases: &[String]) {
+    let images = cells.iter().map(|cell| cell.base.reference()).chain(bases.iter().map(String::as_str));
+    images.for_each(allow_image_name);
+    let names: BTreeSet<_> = cells.iter().flat_map(|cell| &cell.secrets).collect();
+    names.into_iter().filter_map(std::env::var_os).for_each(|value| declare(&value.to_string_lossy()));
+
+    let given: BTreeSet<_> = cells.iter().flat_map(environment).collect();
+    let mut named: BTreeSet<_> = given.iter().copied().chain(flags.iter().map(|(key, value)| (key, value))).collect();
+    for cell in cells {
+        let Cell { packages, commands, .. } = cell;
+        let texts = packages.requirements.iter().chain(&packages.extra_indexes);
+        named.extend(texts.chain(commands.iter().flat_map(|it| &it.argv)).map(|text| (const { &String::new() }, text)));
+    }
+    named.into_iter().for_each(|(name, value)| inspect_variable(name, value));
+    let mut variables = BTreeSet::new();
+    cells.iter().flat_map(|cell| &cell.vars).for_each(|(name, value)| leaves(name, value, &mut variables));
+    variables.into_iter().for_each(|(name, value)| inspect_variable(name, value));
+    // A local process inherits these, and so do uv and the credential helpers.
+    std::env::vars_os().for_each(|(name, value)| inspect_variable(&name.to_string_lossy(), &value.to_string_lossy()));
+
+    for (_, value) in flags {
+        // A template may have changed its case.
+        let wanted = value.trim().to_lowercase();
+        if given.iter().any(|(_, own)| own.to_lowercase().contains(&wanted)) {
+            suspect(value);
+        }
+    }
+}
+
+/// The variables and build arguments that a cell sets.
+fn environment(cell: &Cell) -> impl Iterator<Item = (&String, &String)> {
+    let arguments = if let Base::Build(build) = &cell.base { Some(&build.args) } else { None };
+    cell.container.env.iter().chain(cell.commands.iter().flat_map(|it| &it.env)).chain(arguments.into_iter().flatten())
+}
+
+fn leaves<'a>(name: &'a str, value: &'a Value, found: &mut BTreeSet<(&'a str, &'a str)>) {
+    match value {
+        Value::String(text) => _ = found.insert((name, text)),
+        Value::Array(items) => items.iter().for_each(|item| leaves(name, item, found)),
+        Value::Object(fields) => fields.iter().for_each(|(name, field)| leaves(name, field, found)),
+        _ => {}
+    }
+}
+
+/// Masks the cells' ids and variables, and their commands' names. Those that would then be alike are numbered.
+pub fn mask_names(cells: &mut [Cell]) {
+    mask_distinct(cells.iter_mut().map(|cell| &mut cell.id).collect());
+    for cell in cells {
+        cell.vars.values_mut().for_each(mask_value);
+        mask_distinct(cell.commands.iter_mut().map(|command| &mut command.name).collect());
+    }
+}
+
+fn mask_distinct(names: Vec<&mut String>) {
+    let masked: Vec<_> = names.iter().map(|name| mask(name)).collect();
+    let mut taken: HashSet<_> = names.iter().map(|name| (*name).clone()).collect();
+    for (name, masked) in names.into_iter().zip(masked).filter(|(name, masked)| *name != masked) {
+        let numbered = (2..).map(|number| format!("{masked} #{number}"));
+        *name = [masked.clone()].into_iter().chain(numbered).find(|it| taken.insert(it.clone())).unwrap_or_default();
+    }
+}
+
+fn mask_value(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = mask(text),
+        Value::Array(items) => items.iter_mut().for_each(mask_value),
+        Value::Object(fields) => fields.values_mut().for_each(mask_value),
+        _ => {}
+    }
+}
+
+/// Masks each text that an image, a library or a matrix had a part in.
+pub fn mask_result(result: &mut CellResult) {
+    let of_checks =
+        result.checks.iter_mut().flat_map(|it| [&mut it.message, &mut it.output].into_iter().chain(&mut it.fix));
+    let others = [&mut result.image.reference].into_iter().chain(&mut result.notes).chain(result.packages.values_mut());
+    of_checks.chain(others).filter(|text| !text.is_empty()).for_each(|text| *text = mask(text));
+    result.loaded.iter_mut().for_each(|it| it.path = PathBuf::from(mask(&it.path.to_string_lossy())));
+}
