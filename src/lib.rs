@@ -15,6 +15,8 @@ mod error;
 #[cfg(feature = "cli")]
 mod hash;
 #[cfg(feature = "cli")]
+mod logs;
+#[cfg(feature = "cli")]
 mod matrix;
 mod model;
 #[cfg(any(feature = "probe", test))]

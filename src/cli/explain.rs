@@ -1,20 +1,24 @@
 //! `gpuvet explain`.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use super::{Failure, Outcome, print};
+use crate::error::chain;
+use crate::logs::{self, LogError};
 use crate::model::fault::FaultKind;
-use crate::report::advice::{self, Explanation};
+use crate::model::text::shorten;
+use crate::report::advice::{self, Evidence, Explanation};
+use crate::secrets::mask;
 use crate::verdict::{kinds, rules};
 
-/// A longer line is read in pieces.
-const PIECE_BYTES: u64 = 64 * 1024;
+/// In characters.
+const LONGEST_QUOTE: usize = 300;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The log to diagnose, or - for standard input
+    /// The log to diagnose, which may be a .gz, .zip or .tar file, or - for standard input
     #[arg(default_value = "-")]
     log: PathBuf,
     /// Describe a kind of fault instead
@@ -36,43 +40,57 @@ fn kind(text: &str) -> Result<FaultKind, String> {
 }
 
 pub(super) fn execute(arguments: &Arguments) -> Outcome {
-    let explain = |kind, evidence| {
-        let (meaning, fix) = kinds::describe(kind);
-        Explanation { kind, meaning, fix, evidence }
+    let explanations = match arguments.kind {
+        Some(kind) => vec![explain(kind, None)],
+        None => diagnose(&arguments.log)
+            .map_err(|error| Failure::usage(format!("cannot read {}: {}", arguments.log.display(), chain(&error))))?,
     };
-    let mut explanations = Vec::from_iter(arguments.kind.map(|kind| explain(kind, None)));
-    if arguments.kind.is_none() {
-        let found = match arguments.log.to_str() {
-            Some("-") => scan(io::stdin().lock()),
-            _ => File::open(&arguments.log).and_then(|file| scan(BufReader::new(file))),
-        };
-        for found in
-            found.map_err(|error| Failure::usage(format!("cannot read {}: {error}", arguments.log.display())))?
-        {
-            if explanations.iter().all(|it| it.kind != found.kind) {
-                explanations.push(explain(found.kind, Some((found.number, crate::secrets::quote(&found.line)))));
-            }
-        }
-    }
     print(&match arguments.format {
         Format::Text => advice::explanations(&explanations),
         Format::Json => advice::explanations_json(&explanations),
     })
 }
 
-fn scan(mut log: impl BufRead) -> io::Result<Vec<rules::Match>> {
-    let (mut scanner, mut piece, mut number) = (rules::Scanner::default(), Vec::new(), 1);
-    while log.by_ref().take(PIECE_BYTES).read_until(b'\n', &mut piece)? > 0 {
-        // Without its zeros, a log that PowerShell saved as UTF-16 reads as ASCII.
-        piece.retain(|byte| *byte != 0);
-        scanner.read(number, &String::from_utf8_lossy(&piece));
-        if piece.ends_with(b"\n") {
-            number += 1;
-            piece.clear();
-        } else {
-            // The end is read again, in case a message straddles the cut.
-            piece.drain(..piece.len().saturating_sub(512));
+fn explain(kind: FaultKind, evidence: Option<Evidence>) -> Explanation {
+    let (meaning, fix) = kinds::describe(kind);
+    Explanation { kind, meaning, fix, evidence }
+}
+
+/// One explanation for each kind of fault that the log shows, the likeliest first.
+fn diagnose(log: &Path) -> Result<Vec<Explanation>, LogError> {
+    let mut scanner = rules::Scanner::default();
+    let visit = &mut |number, line: &str| scanner.read(number, line);
+    let contents = match log.to_str() {
+        Some("-") => logs::read(&mut io::stdin().lock(), visit)?,
+        _ => logs::read(&mut File::open(log)?, visit)?,
+    };
+    let mut explanations = Vec::<Explanation>::new();
+    for found in scanner.finish() {
+        if explanations.iter().all(|it| it.kind != found.kind) {
+            let logs::Location { file, line } = contents.locate(found.number);
+            let evidence = Evidence { file: file.as_deref().map(mask), line, text: quote(&found) };
+            explanations.push(explain(found.kind, Some(evidence)));
         }
     }
-    Ok(scanner.finish())
+    match contents.left_out {
+        // The fault may be in the file that could not be read.
+        Some(error) if explanations.is_empty() => Err(error),
+        _ => Ok(explanations),
+    }
+}
+
+/// The line without its secrets. Of a long line, the part that holds the error.
+fn quote(found: &rules::Match) -> String {
+    let line = mask(found.line.trim());
+    let holds_error = |text: &str| rules::matches(text).iter().any(|it| it.kind == found.kind);
+    let starts = line.char_indices().step_by(LONGEST_QUOTE / 6).map(|(at, _)| at);
+    let mut parts = starts.map(|at| (at, shorten(&line[at..], LONGEST_QUOTE))).filter(|(_, part)| holds_error(part));
+    match parts.next() {
+        None | Some((0, _)) => shorten(&line, LONGEST_QUOTE),
+        // The first part that holds the error ends with it. A later one also shows what follows.
+        Some((at, first)) => {
+            let later = parts.take_while(|(next, _)| *next < at + LONGEST_QUOTE / 2).last();
+            format!("...{}", later.map_or(first, |(_, part)| part))
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use anstyle::Style;
 use serde_json::{Value, json};
 
-use super::inline;
+use super::{inline, json_text};
 use crate::model::fault::FaultKind;
 use crate::model::results::CheckResult;
 
@@ -13,17 +13,24 @@ pub struct Explanation {
     pub kind: FaultKind,
     pub meaning: &'static str,
     pub fix: &'static str,
-    /// The number and the text of the line that speaks for it.
-    pub evidence: Option<(u64, String)>,
+    pub evidence: Option<Evidence>,
+}
+
+/// The line of a log that shows a fault.
+pub struct Evidence {
+    /// Its file's name, if the log is an archive.
+    pub file: Option<String>,
+    pub line: u64,
+    pub text: String,
 }
 
 pub fn explanations(all: &[Explanation]) -> String {
+    let quote = |Evidence { file, line, text }: &Evidence| {
+        let file = file.as_ref().map(|name| format!(" of {}", inline(name))).unwrap_or_default();
+        format!("  line {line}{file}: {}\n", inline(text))
+    };
     let one = |(rank, it): (usize, &Explanation)| {
-        let evidence = it
-            .evidence
-            .as_ref()
-            .map(|(number, line)| format!("  line {number}: {}\n", inline(line)))
-            .unwrap_or_default();
+        let evidence = it.evidence.as_ref().map(quote).unwrap_or_default();
         format!(
             "{}{BOLD}{}{BOLD:#}: {}\n{evidence}  fix: {}\n",
             if rank > 0 { "\nor " } else { "" },
@@ -41,10 +48,11 @@ pub fn explanations(all: &[Explanation]) -> String {
 
 pub fn explanations_json(all: &[Explanation]) -> String {
     let one = |it: &Explanation| {
-        let (line, text) = it.evidence.clone().unzip();
-        json!({"kind": it.kind, "meaning": it.meaning, "fix": it.fix, "line": line, "text": text})
+        let file = it.evidence.as_ref().map(|evidence| &evidence.file);
+        let (line, text) = it.evidence.as_ref().map(|evidence| (evidence.line, &evidence.text)).unzip();
+        json!({"kind": it.kind, "meaning": it.meaning, "fix": it.fix, "file": file, "line": line, "text": text})
     };
-    format!("{:#}\n", json!({"diagnoses": all.iter().map(one).collect::<Value>()}))
+    json_text(&format!("{:#}\n", json!({"diagnoses": all.iter().map(one).collect::<Value>()})))
 }
 
 pub fn doctor(checks: &[CheckResult]) -> String {

@@ -16,6 +16,7 @@ mod frameworks;
 mod gpu;
 mod leftovers;
 mod limits;
+mod logs;
 mod merge;
 mod packages;
 mod page;
