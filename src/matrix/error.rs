@@ -54,13 +54,21 @@ pub struct Problem {
 
 pub type Result<T, E = Problem> = std::result::Result<T, E>;
 
-/// Says that `word` is not one of the `known` things of its sort, and which of them is most like it.
+/// Says that `word` is not one of the `known` things of its sort. It suggests one only if that one is close.
 pub fn unknown(sort: &str, word: &str, known: &[impl AsRef<str>]) -> String {
     let word = shorten(word, 100);
-    let likeness = |name: &&str| strsim::jaro_winkler(&word.to_lowercase(), &name.to_lowercase());
-    match known.iter().map(AsRef::as_ref).max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) => format!("unknown {sort} `{word}`; the nearest is `{nearest}` (of {})", listing(known)),
-        None => format!("unknown {sort} `{word}`; there are none"),
+    let typed = word.to_lowercase();
+    let distance_if_close = |name: &str| {
+        let name = name.to_lowercase();
+        let (distance, shorter) = (strsim::osa_distance(&typed, &name), typed.len().min(name.len()));
+        let is_typo = distance * 3 <= typed.len().max(name.len());
+        let is_start = shorter >= 4 && (name.starts_with(&typed) || typed.starts_with(&name));
+        (is_typo || is_start).then_some(distance)
+    };
+    match known.iter().map(AsRef::as_ref).filter_map(|name| Some((distance_if_close(name)?, name))).min() {
+        Some((_, nearest)) => format!("unknown {sort} `{word}`; the nearest is `{nearest}` (of {})", listing(known)),
+        None if known.is_empty() => format!("unknown {sort} `{word}`; there are none"),
+        None => format!("unknown {sort} `{word}`; expected one of {}", listing(known)),
     }
 }
 

@@ -28,6 +28,7 @@ pub const FILE: &[&str] = &[
 
 /// The keys of `matrix` that are not axes.
 pub const RULES: &[&str] = &["include", "exclude"];
+pub const FROM: &[&str] = &["from", "job"];
 /// An entry of `require` or `skip`.
 pub const SELECTION: &[&str] = &["checks", "where"];
 pub const KNOWN_FAILURE: &[&str] = &["checks", "kind", "reason", "where"];

@@ -20,11 +20,13 @@ mod scope;
 mod select;
 mod settings;
 mod source;
+mod surrogates;
 mod template;
 #[cfg(test)]
 mod tests;
 mod values;
 mod variables;
+mod workflow;
 mod yaml;
 
 use std::path::Path;

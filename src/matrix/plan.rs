@@ -12,7 +12,7 @@ use super::scope::Shared;
 use super::source::Sources;
 use super::template::{Context, Templates};
 use super::variables::{Names, leaves};
-use super::{Matrix, declared, keys, settings, values};
+use super::{Matrix, declared, keys, settings, values, workflow};
 use crate::model::cell::Cell;
 
 pub fn plan(sources: &mut Sources, path: &Path, flags: &[(String, String)]) -> Result<(Matrix, Vec<Place>)> {
@@ -24,11 +24,11 @@ pub fn plan(sources: &mut Sources, path: &Path, flags: &[(String, String)]) -> R
     let context = vars(&root, flags, &templates, &budget)?;
 
     let mut matrix = matrix_of(&root)?;
-    if let Some(from) = matrix.as_ref().map(from_of).transpose()?.flatten() {
-        let file = sources.read(&folder.join(&*templates.render(from, &context)?), from.place)?;
-        let inner = file.get("matrix").filter(|inner| inner.is_map()).unwrap_or(&file);
-        templates.compile(inner)?;
-        matrix = Some(inner.clone());
+    if let Some(other) = matrix.as_ref().map(|it| from_file(it, sources, &folder, &templates, &context)).transpose()?
+        && let Some(other) = other
+    {
+        templates.compile(&other)?;
+        matrix = Some(other);
     }
     if let Some(matrix) = &matrix {
         check_no_axis_is_hidden(matrix, &context.vars)?;
@@ -73,6 +73,11 @@ fn cells(root: &Node, name: &str, rows: &[Row], context: &Context, shared: Share
 /// The file's mapping, without the keys that are not read.
 fn top_level(file: &Node) -> Result<Node> {
     let entries = file.entries()?;
+    if workflow::jobs(file).is_some() {
+        return Err(file.place.problem(
+            "this is a GitHub workflow; to vet its cells, write a matrix file with `matrix: {from: WORKFLOW}` and an `image`",
+        ));
+    }
     if let Some(exclude) = entries.iter().find(|entry| &*entry.key == "exclude") {
         return Err(exclude.place.problem("`exclude` belongs under `matrix`; indent it"));
     }
@@ -118,14 +123,31 @@ fn matrix_of(root: &Node) -> Result<Option<Node>> {
     }
 }
 
-/// The file that stands for a matrix. A list under `from` is an axis like any other.
-fn from_of(matrix: &Node) -> Result<Option<&Node>> {
-    match matrix.get("from").filter(|from| from.as_text().is_some()) {
-        Some(from) if matrix.entries()?.len() > 1 => {
-            Err(from.place.problem("`from` stands for the whole matrix, so no other key may be beside it"))
-        }
-        from => Ok(from),
+/// The matrix of the file that `from` names, if it names one. A list under `from` is an axis like any other.
+fn from_file(
+    matrix: &Node,
+    sources: &mut Sources,
+    folder: &Path,
+    templates: &Templates,
+    context: &Context,
+) -> Result<Option<Node>> {
+    let Some(from) = matrix.get("from").filter(|from| from.as_text().is_some()) else { return Ok(None) };
+    if matrix.check_keys(keys::FROM).is_err() {
+        return Err(from
+            .place
+            .problem("`from` stands for the whole matrix, so no other key but `job` may be beside it"));
     }
+    let file = sources.read(&folder.join(&*templates.render(from, context)?), from.place)?;
+    let job = matrix.get("job");
+    let name = job.map(|job| templates.render(job, context)).transpose()?;
+    let found = match (workflow::jobs(&file), job) {
+        (Some(jobs), _) => workflow::matrix(jobs, name.as_deref(), job.unwrap_or(from).place)?,
+        (None, Some(job)) => {
+            return Err(job.place.problem("`job` is for a GitHub workflow, and that file has no jobs"));
+        }
+        (None, None) => file.get("matrix").filter(|inner| inner.is_map()).unwrap_or(&file),
+    };
+    Ok(Some(found.clone()))
 }
 
 fn check_no_axis_is_hidden(matrix: &Node, vars: &[Entry]) -> Result<()> {

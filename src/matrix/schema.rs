@@ -50,7 +50,10 @@ fn matrix() -> Value {
         ("exclude", "Removes the cells that an entry matches.", rules()),
     ]);
     axes["additionalProperties"] = json!({"description": "An axis and its values.", "type": "array", "minItems": 1});
-    let from = mapping([("from", "A YAML or JSON file that holds the matrix, relative to this one.", scalar())]);
+    let from = mapping([
+        ("from", "A YAML or JSON file that holds the matrix, relative to this one.", scalar()),
+        ("job", "The job whose matrix to read, if that file is a GitHub workflow.", scalar()),
+    ]);
     json!({"anyOf": [axes, requiring(&["from"], from)]})
 }
 

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use encoding_rs_io::DecodeReaderBytes;
+
 use super::error::{MatrixError, Place, Problem, Result};
 use super::limits::FILE_BYTES;
 use super::node::{Kind, Node};
@@ -31,7 +33,7 @@ impl Sources {
         if bytes.len() > FILE_BYTES {
             return Err(whole.problem(format!("the file is larger than {} MiB", FILE_BYTES >> 20)));
         }
-        self.0[file].text = decode(&bytes, file)?;
+        self.0[file].text = checked_text(&bytes, file)?;
         let root = yaml::parse(&self.0[file].text, file)?;
         match root.kind {
             Kind::Null => Err(whole.problem("the file is empty; `gpuvet init` writes one to start from")),
@@ -52,22 +54,13 @@ impl Sources {
 
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    DecodeReaderBytes::new(File::open(path)?).take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-/// The text of UTF-8 or UTF-16 bytes, with no byte order mark and with `\n` for every line end.
-fn decode(bytes: &[u8], file: usize) -> Result<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units = bytes.chunks(2).map(|pair| pair.try_into().map_or(0xfffd, unit));
-        String::from_utf16_lossy(&units.collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+/// The text, with `\n` for every line end.
+fn checked_text(bytes: &[u8], file: usize) -> Result<String> {
+    let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n").replace('\r', "\n");
     for (index, line) in text.lines().enumerate() {
         let place = Place::File { file, line: Some(index + 1) };
         // A comment in a legacy encoding changes nothing.

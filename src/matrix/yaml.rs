@@ -13,6 +13,7 @@ use super::error::{Place, Problem, Result};
 use super::limits::{DEPTH, EXPANDED_BYTES, NODES};
 use super::node::{Entry, Kind, Node};
 use super::scan::{NO_BREAK_SPACE, check_anchors, check_brackets, likely_slip, too_deep};
+use super::surrogates;
 
 const RETYPE_SPACE: &str = "this line holds a no-break space (U+00A0); type an ordinary space in its place";
 const QUOTE_TEMPLATE: &str = "put a value that holds `{{` in quotes";
@@ -20,25 +21,33 @@ const QUOTE_TEMPLATE: &str = "put a value that holds `{{` in quotes";
 pub fn parse(text: &str, file: usize) -> Result<Node> {
     check_brackets(text, file)?;
     check_anchors(text, file)?;
+    let text = &*surrogates::hide(text);
     let mut tally = Tally::default();
-    let read = survey(text, &mut tally).and_then(|mut raw| {
-        Transcript(&mut raw).deserialize(serde_yaml::Deserializer::from_str(text))?;
-        Ok(raw)
+    let read = survey(text, &mut tally).and_then(|mut documents| {
+        let mut pairs = documents.iter_mut().zip(serde_yaml::Deserializer::from_str(text));
+        pairs.try_for_each(|(raw, document)| Transcript(raw).deserialize(document))?;
+        Ok(documents)
     });
-    match read {
-        Ok(raw) => raw.into_node(file),
-        Err(error) => Err(explain(&error, tally.refusal, text, file)),
+    let documents = read.map_err(|error| explain(&error, tally.refusal, text, file))?;
+    // A `---` with nothing after it starts an empty document.
+    let mut documents = documents.into_iter().filter(|raw| !matches!(raw.shape, Shape::Null));
+    match (documents.next(), documents.next()) {
+        (_, Some(second)) => Err(Place::Node { file, number: second.number }
+            .problem("a second YAML document starts here; remove the `---` above it, or give it a file of its own")),
+        (Some(only), None) => only.into_node(file),
+        (None, None) => Ok(Node { place: Place::File { file, line: None }, kind: Kind::Null }),
     }
 }
 
 /// The line on which the node with this number starts.
 pub fn line_of(text: &str, number: usize) -> Option<usize> {
-    let error = survey(text, &mut Tally { stop_at: Some(number), ..Tally::default() }).err()?;
+    let error = survey(&surrogates::hide(text), &mut Tally { stop_at: Some(number), ..Tally::default() }).err()?;
     Some(error.location()?.line())
 }
 
-fn survey(text: &str, tally: &mut Tally) -> serde_yaml::Result<Raw> {
-    Survey { tally, depth: 0 }.deserialize(serde_yaml::Deserializer::from_str(text))
+/// The shape of each document.
+fn survey(text: &str, tally: &mut Tally) -> serde_yaml::Result<Vec<Raw>> {
+    serde_yaml::Deserializer::from_str(text).map(|document| Survey { tally, depth: 0 }.deserialize(document)).collect()
 }
 
 /// Adds the likely cause to the parser's own words.
@@ -73,7 +82,7 @@ impl Raw {
     fn into_node(self, file: usize) -> Result<Node> {
         let kind = match self.shape {
             Shape::Null => Kind::Null,
-            Shape::Scalar(text) => Kind::Text(text.into()),
+            Shape::Scalar(text) => Kind::Text(surrogates::restore(&text).into()),
             Shape::List(items) => Kind::List(items.into_iter().map(|raw| raw.into_node(file)).collect::<Result<_>>()?),
             Shape::Map(pairs) => {
                 let entries = pairs.into_iter().map(|(key, value)| entry(key.into_node(file)?, value.into_node(file)?));

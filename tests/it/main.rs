@@ -17,6 +17,7 @@ mod gpu;
 mod leftovers;
 mod limits;
 mod logs;
+mod matrix_files;
 mod merge;
 mod packages;
 mod page;
