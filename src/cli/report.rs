@@ -1,6 +1,6 @@
 //! `gpuvet report`.
 
-use std::fs::{self, OpenOptions};
+use std::fs::OpenOptions;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -59,7 +59,10 @@ pub(super) fn execute(arguments: Arguments) -> Outcome {
     let table = Table::new(&merged, &layout).map_err(Failure::usage)?;
 
     if let Some(file) = &arguments.inject {
-        inject_into(file, &markdown::render(&table))?;
+        inject::into_file(file, &markdown::render(&table)).map_err(|error| {
+            let message = format!("cannot put the table in {}: {}", file.display(), crate::error::chain(&error));
+            if error.is_usage() { Failure::usage(message) } else { Failure::host(message) }
+        })?;
     }
     if let Some(folder) = &arguments.out {
         // Read before anything is written: `folder` may be one of the inputs.
@@ -106,19 +109,6 @@ fn append_to(variable: &str, text: &str) -> Result<(), Failure> {
     let Some(path) = std::env::var_os(variable).filter(|path| !path.is_empty()) else { return Ok(()) };
     let file = OpenOptions::new().create(true).append(true).open(&path);
     file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|cause| cannot_write(path.as_ref(), cause))
-}
-
-fn inject_into(file: &Path, table: &str) -> Result<(), Failure> {
-    let unusable = |cause: String| Failure::usage(format!("cannot put the table in {}: {cause}", file.display()));
-    let before = fs::read_to_string(file).map_err(|cause| unusable(cause.to_string()))?;
-    let after = inject::between_markers(&before, table).map_err(unusable)?;
-    let write = || {
-        // A link stays a link, and the file keeps its mode.
-        let (real, permissions) = (file.canonicalize()?, file.metadata()?.permissions());
-        results::folder::replace(&real, &after)?;
-        fs::set_permissions(real, permissions)
-    };
-    write().map_err(|cause| cannot_write(file, cause))
 }
 
 fn cannot_write(path: &Path, cause: std::io::Error) -> Failure {

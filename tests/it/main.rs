@@ -14,6 +14,7 @@ mod folder;
 mod format_one;
 mod frameworks;
 mod gpu;
+mod inject;
 mod leftovers;
 mod limits;
 mod logs;
