@@ -14,6 +14,10 @@ pub const HOST: &str = "host.";
 const CELL: &str = "cell";
 /// A variable with more values than this makes too wide a table to be chosen unasked.
 const MOST_COLUMNS: usize = 8;
+/// Rows times columns. Every place takes memory in every format, even if it is empty. `docs/reports.md` states this.
+const MOST_PLACES: usize = 50_000;
+/// Every result has a value for every variable, which is empty where only other cells have that variable.
+const MOST_EMPTY_VALUES: usize = 1_000_000;
 
 struct Dimension {
     /// `stack.torch`
@@ -49,12 +53,21 @@ pub fn leaves(vars: &Vars) -> Vec<(String, String)> {
     vars.iter().flat_map(under).collect()
 }
 
+/// Whether so many variables belong to so few cells each that only the cells' ids can head the rows.
+fn have_little_in_common(entries: &[Entry]) -> bool {
+    let mut values = 0;
+    let all = entries.iter().flat_map(|entry| leaves(&entry.cell.vars)).inspect(|_| values += 1);
+    let variables = all.map(|(path, _)| path).collect::<HashSet<_>>().len();
+    variables * entries.len() > values + MOST_EMPTY_VALUES
+}
+
 impl Dimensions {
     pub fn of(entries: &[Entry]) -> Self {
         let (mut all, mut indexes) = (Vec::<Dimension>::new(), HashMap::new());
+        let by_id = have_little_in_common(entries);
         for (at, entry) in entries.iter().enumerate() {
-            let own = leaves(&entry.cell.vars);
-            for (path, value) in if own.is_empty() { vec![(CELL.to_owned(), entry.cell.id.clone())] } else { own } {
+            let own = Some(leaves(&entry.cell.vars)).filter(|own| !own.is_empty() && !by_id);
+            for (path, value) in own.unwrap_or_else(|| vec![(CELL.to_owned(), entry.cell.id.clone())]) {
                 let index = *indexes.entry(path.clone()).or_insert_with(|| {
                     all.push(Dimension { name: path.clone(), path, values: vec![String::new(); entries.len()] });
                     all.len() - 1
@@ -108,14 +121,30 @@ impl Dimensions {
             columns = if rows.is_empty() { self.default_columns() } else { self.needed_beside(&rows) };
         }
         if rows.is_empty() {
-            let varying = (0..self.variables).filter(|it| !columns.contains(it) && self.count(&[*it]) > 1);
-            rows = varying.collect();
-            if rows.is_empty() {
-                rows = (0..self.variables).filter(|it| !columns.contains(it)).collect();
-            }
-            rows.extend(self.needed_beside(&[rows.as_slice(), &columns].concat()));
+            rows = self.default_rows(&columns);
         }
-        Ok((rows, columns))
+        let (height, width, most) = (self.count(&rows), self.count(&columns), MOST_PLACES.max(2 * self.entries));
+        if height * width <= most {
+            Ok((rows, columns))
+        } else if layout.rows.is_empty() && layout.columns.is_empty() {
+            Ok((self.default_rows(&[]), Vec::new()))
+        } else {
+            Err(format!(
+                "a grid of {height} rows and {width} columns has more than {most} places; give --columns a name that \
+                 has fewer values, or leave out --rows and --columns"
+            ))
+        }
+    }
+
+    /// The variables that vary, and whatever else tells apart the results in one column.
+    fn default_rows(&self, columns: &[usize]) -> Vec<usize> {
+        let others = || (0..self.variables).filter(|it| !columns.contains(it));
+        let mut rows: Vec<_> = others().filter(|it| self.count(&[*it]) > 1).collect();
+        if rows.is_empty() {
+            rows = others().collect();
+        }
+        rows.extend(self.needed_beside(&[rows.as_slice(), columns].concat()));
+        rows
     }
 
     fn find(&self, name: &str) -> Result<usize, String> {

@@ -44,7 +44,7 @@ pub struct Row {
 }
 
 impl<'a> Table<'a> {
-    /// The error says which of `layout`'s names cannot be used.
+    /// The error says why `layout` cannot be used.
     pub fn new(results: &'a Results, layout: &Layout) -> Result<Self, String> {
         let runs = Runs::of(results);
         let placed = results.cells.iter().zip(place::of_results(results));
@@ -78,7 +78,7 @@ impl<'a> Table<'a> {
     }
 
     pub fn with_defaults(results: &'a Results) -> Self {
-        Self::new(results, &Layout::default()).expect("only a name can be refused, and none is given")
+        Self::new(results, &Layout::default()).expect("the default layout is never refused")
     }
 
     pub fn slots(&self, row: &Row) -> impl Iterator<Item = &[Entry<'a>]> {
