@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use super::{Failure, Outcome, key_and_value, print};
+use crate::error::chain;
 use crate::matrix::{self, Matrix, Origins};
 use crate::model::cell::{Base, Cell};
 use crate::provision::image::base_images;
@@ -73,10 +74,10 @@ impl MatrixArguments {
     }
 
     fn select(&self) -> Result<Selection, Failure> {
-        let (Matrix { name, cells: mut whole }, origins) = matrix::load_with_origins(&self.matrix, &self.vars)
+        let (Matrix { name, cells: mut whole }, origins) = matrix::load(&self.matrix, &self.vars)
             // With no cells, there is no telling which of them would have reached an environment.
             .inspect_err(|_| self.vars.iter().for_each(|(_, value)| secrets::suspect(value)))
-            .map_err(Failure::usage)?;
+            .map_err(|error| Failure::usage(chain(&error)))?;
         learn_secrets(&whole, &self.vars);
         let is_selected = matrix::select(&whole, &self.only).map_err(Failure::usage)?;
         let origins = origins.renamed(&mut whole, secrets::mask_names);

@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 
 use super::error::Result;
 use super::keys;
-use super::node::Node;
+use super::node::{Field, Mapping, Node};
 use super::scope::Scope;
 use super::values::{absolute, parse_image, parse_line};
 use crate::hash::sha256;
 use crate::model::cell::{Base, Build, Cell};
 
-pub fn build(node: &Node, scope: &Scope) -> Result<Build> {
-    node.check_keys(keys::BUILD)?;
+pub fn build(node: &Node, secrets: &[String], scope: &Scope) -> Result<Build> {
+    let keys = keys::Build::checked(node)?;
     let folder = scope.shared.folder;
-    let dockerfile = scope.optional(node, "dockerfile", |text| existing(text, folder, "file", Path::is_file))?;
-    let context = scope.optional(node, "context", |text| existing(text, folder, "folder", Path::is_dir))?;
+    let dockerfile = scope.optional(keys.dockerfile, |text| existing(text, folder, "file", Path::is_file))?;
+    let context = scope.optional(keys.context, |text| existing(text, folder, "folder", Path::is_dir))?;
     let context =
         context.or_else(|| Some(dockerfile.as_ref()?.parent()?.to_owned())).unwrap_or_else(|| folder.to_owned());
     let dockerfile = match dockerfile {
@@ -24,27 +24,19 @@ pub fn build(node: &Node, scope: &Scope) -> Result<Build> {
             existing("Dockerfile", &context, "file", Path::is_file).map_err(|why| scope.problem(node.place, why))?
         }
     };
-    let args = scope.environment(node, "args")?;
-    let target = scope.optional(node, "target", parse_line)?;
-    let network = scope.optional(node, "network", parse_line)?;
-    let tag = scope.optional(node, "tag", parse_tag)?.unwrap_or_else(|| {
+    let args = scope.environment(keys.args)?;
+    let target = scope.optional(keys.target, parse_line)?;
+    let network = scope.optional(keys.network, parse_line)?;
+    let tag = scope.optional(keys.tag, parse_tag)?.unwrap_or_else(|| {
         let hash = sha256(format!("{:?}", (&dockerfile, &context, &args, &target, &network)));
         format!("gpuvet-build:{}", &hash[..16])
     });
-    Ok(Build { tag, dockerfile, context, args, target, network, secrets: Vec::new() })
-}
-
-/// The scalars of `node`, or the node itself where it holds none.
-pub fn values(node: &Node) -> Vec<&Node> {
-    match node.entries() {
-        Ok(entries) if !entries.is_empty() => entries.iter().flat_map(|entry| values(&entry.value)).collect(),
-        _ => vec![node],
-    }
+    Ok(Build { tag, dockerfile, context, args, target, network, secrets: secrets.to_vec() })
 }
 
 /// Two builds with one tag would take it from each other, and the report would name the wrong image.
-pub fn check_tags(root: &Node, cells: &[Cell]) -> Result<()> {
-    let Some(node) = root.get("build").and_then(|build| build.get("tag")) else { return Ok(()) };
+pub fn check_tags(build: Field, cells: &[Cell]) -> Result<()> {
+    let Some(node) = build.get().and_then(|build| keys::Build::of(build).tag.get()) else { return Ok(()) };
     let mut first_with = HashMap::new();
     for cell in cells {
         let Base::Build(build) = &cell.base else { continue };

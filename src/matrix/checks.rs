@@ -2,19 +2,19 @@
 
 use super::error::Result;
 use super::keys;
-use super::node::{Kind, Node};
+use super::node::{Field, Kind, Mapping, Node};
 use super::scope::Scope;
-use super::values::{parse_byte, parse_choice, parse_command_name, parse_duration, parse_module, parse_secret_name};
+use super::values::{parse_byte, parse_choice, parse_command_name, parse_duration};
 use crate::model::cell::{KnownFailure, UserCommand};
 use crate::model::check_id::CheckGlob;
 use crate::model::targets::Targets;
 
 /// `require` or `skip`.
-pub fn selection(root: &Node, key: &str, scope: &Scope) -> Result<Vec<CheckGlob>> {
+pub fn selection(list: Field, scope: &Scope) -> Result<Vec<CheckGlob>> {
     let mut globs = Vec::new();
-    for entry in scope.entries(root, key, keys::SELECTION)? {
+    for (entry, keys::Selection { checks }) in scope.entries(list)? {
         if entry.is_map() {
-            globs.extend(checks_of(entry, scope)?);
+            globs.extend(check_globs(checks, scope)?);
         } else {
             globs.push(scope.glob(entry)?);
         }
@@ -22,68 +22,56 @@ pub fn selection(root: &Node, key: &str, scope: &Scope) -> Result<Vec<CheckGlob>
     Ok(globs)
 }
 
-pub fn known_failures(root: &Node, scope: &Scope) -> Result<Vec<KnownFailure>> {
-    let known_failure = |entry: &Node| {
-        if !entry.is_map() {
-            return Err(entry.is_not("a mapping with `checks` and `reason`"));
-        }
+pub fn known_failures(list: Field, scope: &Scope) -> Result<Vec<KnownFailure>> {
+    let known_failure = |(entry, keys): (&Node, keys::KnownFailure)| {
+        entry.check_is_map("a mapping with `checks` and `reason`")?;
         Ok(KnownFailure {
-            checks: checks_of(entry, scope)?,
-            kind: scope.optional(entry, "kind", parse_choice)?,
-            reason: scope.parse(entry.required("reason")?, |text| match text {
+            checks: check_globs(keys.checks, scope)?,
+            kind: scope.optional(keys.kind, parse_choice)?,
+            reason: scope.parse(keys.reason.required()?, |text| match text {
                 "" => Err("a known failure needs its reason".to_owned()),
                 _ => Ok(text.to_owned()),
             })?,
         })
     };
-    scope.entries(root, "known_failures", keys::KNOWN_FAILURE)?.into_iter().map(known_failure).collect()
+    scope.entries(list)?.into_iter().map(known_failure).collect()
 }
 
-fn checks_of(entry: &Node, scope: &Scope) -> Result<Vec<CheckGlob>> {
-    let checks = entry.required("checks")?;
+fn check_globs(checks: Field, scope: &Scope) -> Result<Vec<CheckGlob>> {
+    let checks = checks.required()?;
     if checks.items().is_empty() {
         return Err(checks.place.problem("`checks` needs at least one glob, such as `gemm/*`"));
     }
     checks.items().iter().map(|glob| scope.glob(glob)).collect()
 }
 
-pub fn imports(root: &Node, scope: &Scope) -> Result<Vec<String>> {
-    let mut modules = Vec::new();
-    for entry in scope.entries(root, "imports", keys::IMPORT)? {
-        let module = if entry.is_map() { entry.required("module")? } else { entry };
-        add_new(&mut modules, [scope.parse(module, parse_module)?], entry, scope)?;
-    }
-    Ok(modules)
-}
-
-pub fn secrets(root: &Node, scope: &Scope) -> Result<Vec<String>> {
+/// A list of distinct names. An entry is a name, or a mapping that has one in the field that `pick` gives.
+pub fn names<'a, T: Mapping<'a>>(
+    list: Field<'a>,
+    pick: fn(T) -> Field<'a>,
+    parse: fn(&str) -> Result<String, String>,
+    scope: &Scope,
+) -> Result<Vec<String>> {
     let mut names = Vec::new();
-    for entry in scope.entries(root, "secrets", keys::SECRET)? {
-        let name = if entry.is_map() { entry.required("name")? } else { entry };
-        add_new(&mut names, [scope.parse(name, parse_secret_name)?], entry, scope)?;
+    for (entry, keys) in scope.entries(list)? {
+        let name = if entry.is_map() { pick(keys).required()? } else { entry };
+        add_new(&mut names, vec![scope.parse(name, parse)?], entry, scope)?;
     }
     Ok(names)
 }
 
-pub fn targets(root: &Node, scope: &Scope) -> Result<Targets> {
+pub fn targets(list: Field, scope: &Scope) -> Result<Targets> {
     let mut targets = Targets::default();
-    for entry in scope.entries(root, "targets", keys::TARGETS)? {
-        if !entry.is_map() {
-            return Err(entry.is_not("a mapping such as `{gpus: [sm_90], drivers: [535]}`"));
-        }
-        add_new(&mut targets.gpus, scope.list(entry, "gpus", str::parse)?, entry, scope)?;
-        add_new(&mut targets.drivers, scope.list(entry, "drivers", str::parse)?, entry, scope)?;
+    for (entry, keys::Targets { gpus, drivers }) in scope.entries(list)? {
+        entry.check_is_map("a mapping such as `{gpus: [sm_90], drivers: [535]}`")?;
+        add_new(&mut targets.gpus, scope.list(gpus, str::parse)?, entry, scope)?;
+        add_new(&mut targets.drivers, scope.list(drivers, str::parse)?, entry, scope)?;
     }
     Ok(targets)
 }
 
-/// Each of these becomes a check, and an id must not be there twice.
-fn add_new<T: PartialEq>(
-    held: &mut Vec<T>,
-    new: impl IntoIterator<Item = T>,
-    entry: &Node,
-    scope: &Scope,
-) -> Result<()> {
+/// Leaves out repeats: each item becomes a check, and check ids are unique.
+fn add_new<T: PartialEq>(held: &mut Vec<T>, new: Vec<T>, entry: &Node, scope: &Scope) -> Result<()> {
     for item in new {
         scope.shared.budget.work(held.len(), entry.place)?;
         if !held.contains(&item) {
@@ -93,10 +81,11 @@ fn add_new<T: PartialEq>(
     Ok(())
 }
 
-pub fn commands(root: &Node, scope: &Scope) -> Result<Vec<UserCommand>> {
+pub fn commands(list: Field, scope: &Scope) -> Result<Vec<UserCommand>> {
     let mut commands: Vec<UserCommand> = Vec::new();
-    for entry in scope.entries(root, "commands", keys::COMMAND)? {
-        let command = command(entry, scope)?;
+    for (entry, keys) in scope.entries(list)? {
+        entry.check_is_map("a mapping with `name` and `run`")?;
+        let command = command(&keys, scope)?;
         scope.shared.budget.work(commands.len(), entry.place)?;
         if commands.iter().any(|earlier| earlier.name == command.name) {
             return Err(scope.problem(entry.place, format!("two commands are named `{}`", command.name)));
@@ -106,23 +95,20 @@ pub fn commands(root: &Node, scope: &Scope) -> Result<Vec<UserCommand>> {
     Ok(commands)
 }
 
-fn command(entry: &Node, scope: &Scope) -> Result<UserCommand> {
-    if !entry.is_map() {
-        return Err(entry.is_not("a mapping with `name` and `run`"));
-    }
-    let patterns = |key| match entry.get(key) {
+fn command(keys: &keys::Command, scope: &Scope) -> Result<UserCommand> {
+    let patterns = |field: Field| match field.get() {
         Some(node) if node.as_text().is_some() => Ok(vec![scope.regex(node)?]),
-        _ => entry.items_of(key).iter().map(|node| scope.regex(node)).collect(),
+        _ => field.items().iter().map(|node| scope.regex(node)).collect(),
     };
     Ok(UserCommand {
-        name: scope.parse(entry.required("name")?, parse_command_name)?,
-        argv: argv(entry.required("run")?, scope)?,
-        env: scope.env(entry)?,
-        timeout: scope.optional(entry, "timeout", parse_duration)?,
-        gpus: scope.optional(entry, "gpus", parse_byte)?.map_or(1, u32::from),
-        exit_code: scope.optional(entry, "exit_code", parse_byte)?.map_or(0, i32::from),
-        stdout: patterns("stdout")?,
-        stderr: patterns("stderr")?,
+        name: scope.parse(keys.name.required()?, parse_command_name)?,
+        argv: argv(keys.run.required()?, scope)?,
+        env: scope.environment(keys.env)?,
+        timeout: scope.optional(keys.timeout, parse_duration)?,
+        gpus: scope.optional(keys.gpus, parse_byte)?.map_or(1, u32::from),
+        exit_code: scope.optional(keys.exit_code, parse_byte)?.map_or(0, i32::from),
+        stdout: patterns(keys.stdout)?,
+        stderr: patterns(keys.stderr)?,
     })
 }
 

@@ -4,20 +4,20 @@ use std::path::Path;
 
 use super::error::Result;
 use super::keys;
-use super::node::Node;
+use super::node::{Mapping, Node};
 use super::scope::Scope;
 use super::values::{absolute, parse_choice, parse_image_path, parse_line};
 use crate::model::cell::{ContainerSettings, Mount};
 
 pub fn settings(node: &Node, scope: &Scope) -> Result<ContainerSettings> {
-    node.check_keys(keys::CONTAINER)?;
+    let keys = keys::Container::checked(node)?;
     Ok(ContainerSettings {
-        env: scope.env(node)?,
-        mounts: scope.list(node, "mounts", |text| parse_mount(text, scope.shared.folder))?,
-        user: scope.optional(node, "user", parse_line)?,
-        shm_bytes: scope.optional(node, "shm_size", parse_size)?,
-        network: scope.optional(node, "network", parse_line)?,
-        entrypoint: scope.optional(node, "entrypoint", parse_choice)?.unwrap_or_default(),
+        env: scope.environment(keys.env)?,
+        mounts: scope.list(keys.mounts, |text| parse_mount(text, scope.shared.folder))?,
+        user: scope.optional(keys.user, parse_line)?,
+        shm_bytes: scope.optional(keys.shm_size, parse_size)?,
+        network: scope.optional(keys.network, parse_line)?,
+        entrypoint: scope.optional(keys.entrypoint, parse_choice)?.unwrap_or_default(),
     })
 }
 

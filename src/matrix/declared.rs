@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::error::Result;
-use super::node::{Entry, Kind, Node, find};
+use super::node::{Entry, Field, Kind, Node, find};
 use super::scope::Scope;
 use crate::model::component::{Component, Declaration, Subject};
 use crate::model::version::Version;
@@ -90,9 +90,9 @@ pub struct Declared {
 }
 
 /// `from_vars` are the version variables of the file's `vars`.
-pub fn declarations(from_vars: &[VersionVariable], expect: Option<&Node>, scope: &Scope) -> Result<Declared> {
+pub fn declarations(from_vars: &[VersionVariable], expect: Field, scope: &Scope) -> Result<Declared> {
     let (mut declared, mut absent) = (BTreeMap::new(), BTreeSet::new());
-    for Entry { key, place, value } in expect.map_or(Ok(&[][..]), Node::entries)? {
+    for Entry { key, place, value } in expect.entries()? {
         let (subject, declaration) = scope.parse(value, |text| {
             parse(key, text).inspect(|(subject, _)| absent.extend(says_absent(*subject, text).then_some(*subject)))
         })?;

@@ -1,27 +1,26 @@
 //! What is wrong with a matrix, and where.
 
-use std::fmt;
+use std::error::Error;
 use std::path::PathBuf;
 
+use crate::error::{Cause, cause};
 use crate::model::text::{one_line, shorten};
 
 /// Why a matrix file was refused.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, thiserror::Error)]
+#[error("{}{}: {}", file.display(), line.map(|line| format!(":{line}")).unwrap_or_default(), short_line(message))]
 pub struct MatrixError {
     pub file: PathBuf,
     /// Absent where the cause is the whole file, or a flag.
     pub line: Option<usize>,
-    pub cause: String,
+    pub message: String,
+    pub source: Option<Cause>,
 }
 
-impl fmt::Display for MatrixError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
-        write!(f, "{}{line}: {}", self.file.display(), shorten(&one_line(&self.cause), 1000))
-    }
+/// For a message that may quote any amount of the file.
+pub fn short_line(message: &str) -> String {
+    shorten(&one_line(message), 1000)
 }
-
-impl std::error::Error for MatrixError {}
 
 /// Where a value or a problem comes from. `file` counts the files in the order they were read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,8 +39,8 @@ pub enum Place {
 }
 
 impl Place {
-    pub fn problem(self, cause: impl Into<String>) -> Problem {
-        Problem { place: self, cause: cause.into() }
+    pub fn problem(self, message: impl Into<String>) -> Problem {
+        Problem { place: self, message: message.into(), source: None }
     }
 }
 
@@ -49,7 +48,14 @@ impl Place {
 #[derive(Debug)]
 pub struct Problem {
     pub place: Place,
-    pub cause: String,
+    pub message: String,
+    pub source: Option<Cause>,
+}
+
+impl Problem {
+    pub fn caused_by(self, error: impl Error + Send + Sync + 'static) -> Self {
+        Self { source: Some(cause(error)), ..self }
+    }
 }
 
 pub type Result<T, E = Problem> = std::result::Result<T, E>;

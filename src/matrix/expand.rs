@@ -5,9 +5,9 @@
 use std::sync::Arc;
 
 use super::error::{Place, Problem, Result, unknown};
-use super::keys::RULES;
+use super::keys::Rules;
 use super::limits::{Budget, CELLS};
-use super::node::{Entry, Kind, Node};
+use super::node::{Entry, Field, Kind, Mapping, Node};
 use super::template::{Context, Templates, holds_template};
 
 /// One cell's variables, with their templates filled in.
@@ -38,7 +38,7 @@ impl Expander<'_> {
     pub fn expand(&self, matrix: &Node) -> Result<Vec<Row>> {
         let axes = self.axes(matrix)?;
         let mut product = self.product(&axes, matrix.place)?;
-        for rule in rules(matrix, "exclude")? {
+        for rule in rules(Rules::of(matrix).exclude)? {
             let (filter, others) = self.split(rule, &axes)?;
             if let Some(other) = others.first() {
                 let names: Vec<_> = axes.iter().map(|axis| &*axis.key).collect();
@@ -47,7 +47,7 @@ impl Expander<'_> {
             self.matching(&filter, &axes, rule.place)?.into_iter().for_each(|index| product[index] = None);
         }
         let mut appended = Vec::new();
-        for rule in rules(matrix, "include")? {
+        for rule in rules(Rules::of(matrix).include)? {
             let (fixed, extras) = self.split(rule, &axes)?;
             let mut matched = false;
             for index in self.matching(&fixed, &axes, rule.place)? {
@@ -75,11 +75,11 @@ impl Expander<'_> {
 
     fn axes(&self, matrix: &Node) -> Result<Vec<Entry>> {
         let mut axes: Vec<Entry> = Vec::new();
-        for entry in matrix.entries()?.iter().filter(|entry| !RULES.contains(&&*entry.key)) {
+        for entry in matrix.entries()?.iter().filter(|entry| !Rules::KEYS.contains(&&*entry.key)) {
             let Entry { key, place, value } = entry;
             self.budget.work(axes.len(), *place)?;
-            if RULES.iter().any(|rule| strsim::osa_distance(rule, &key.to_lowercase()) <= 1) {
-                return Err(place.problem(unknown("key", key, RULES)));
+            if Rules::KEYS.iter().any(|rule| strsim::osa_distance(rule, &key.to_lowercase()) <= 1) {
+                return Err(place.problem(unknown("key", key, Rules::KEYS)));
             }
             if axis_index(&axes, key).is_some() {
                 return Err(place.problem(format!("duplicate key `{key}`; case does not tell axes apart")));
@@ -169,14 +169,13 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn rules<'a>(matrix: &'a Node, key: &str) -> Result<&'a [Node]> {
-    let rules = matrix.items_of(key);
-    for rule in rules {
+fn rules(list: Field<'_>) -> Result<&[Node]> {
+    for rule in list.items() {
         if rule.entries()?.is_empty() {
-            return Err(rule.place.problem(format!("an entry of `{key}` needs at least one variable")));
+            return Err(rule.place.problem(format!("an entry of `{}` needs at least one variable", list.key)));
         }
     }
-    Ok(rules)
+    Ok(list.items())
 }
 
 fn width(axis: &Entry) -> usize {

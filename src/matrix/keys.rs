@@ -1,43 +1,145 @@
-//! The keys that each mapping of a matrix file takes. A test holds the schema and the manual against them.
+//! Every key of a matrix file. The parser, the JSON Schema and the list in `docs/matrix.md` come from these tables.
+//!
+//! A row is a key's name, its schema and its description. The list gives "The default is ..." a column of its own.
 
-pub const FILE: &[&str] = &[
-    "name",
-    "vars",
-    "matrix",
-    "include",
-    "image",
-    "build",
-    "packages",
-    "extra_index",
-    "expect",
-    "require",
-    "skip",
-    "known_failures",
-    "imports",
-    "commands",
-    "targets",
-    "container",
-    "secrets",
-    "python_path",
-    "runs_on",
-    "gpus",
-    "suite",
-    "timeout",
-    "check_timeout",
-];
+use serde_json::Value;
+use strum::VariantArray;
 
-/// The keys of `matrix` that are not axes.
-pub const RULES: &[&str] = &["include", "exclude"];
-pub const FROM: &[&str] = &["from", "job"];
-/// An entry of `require` or `skip`.
-pub const SELECTION: &[&str] = &["checks", "where"];
-pub const KNOWN_FAILURE: &[&str] = &["checks", "kind", "reason", "where"];
-pub const IMPORT: &[&str] = &["module", "where"];
-pub const SECRET: &[&str] = &["name", "where"];
-pub const COMMAND: &[&str] = &["name", "run", "env", "timeout", "gpus", "exit_code", "stdout", "stderr", "where"];
-pub const TARGETS: &[&str] = &["gpus", "drivers", "where"];
-pub const BUILD: &[&str] = &["dockerfile", "context", "args", "target", "tag", "network"];
-pub const CONTAINER: &[&str] = &["env", "mounts", "user", "shm_size", "network", "entrypoint"];
+use super::node::{Field, Mapping, Node};
+use super::schema::{
+    any_mapping, axes_or_file, choice, entries, entries_or_values, list_of, named_values, object, rules, scalar,
+    versions,
+};
+use crate::model::cell::{Entrypoint, Suite};
+use crate::model::fault::FaultKind;
+
+/// The key by which any entry of a list applies to only some cells.
+pub const WHERE: &str = "where";
+
+/// Makes a struct of each table, with a [`Field`] for each key. A key that nothing reads does not compile.
+macro_rules! mappings {
+    ($($name:ident $(requires($($required:ident),+))? { $($key:ident: $schema:expr, $description:literal;)+ })+) => {$(
+        #[deny(dead_code)]
+        pub struct $name<'a> {
+            $(pub $key: Field<'a>,)+
+        }
+
+        impl<'a> Mapping<'a> for $name<'a> {
+            const KEYS: &'static [&'static str] = &[$(stringify!($key)),+];
+
+            fn of(parent: &'a Node) -> Self {
+                Self { $($key: Field { parent, key: stringify!($key) },)+ }
+            }
+
+            fn schema() -> Value {
+                object([$((stringify!($key), $schema, $description)),+], &[$($(stringify!($required)),+)?])
+            }
+        }
+    )+};
+}
+
+mappings! {
+    File {
+        name: scalar(), "What reports call the matrix. The default is the file's name.";
+        vars: any_mapping(), "Values for templates. `--var` overrides them. They are no part of a cell's id.";
+        matrix: axes_or_file(Rules::schema(), OtherFile::schema()),
+            "Axes and rules as in GitHub Actions, or the file that holds them. The default is one cell.";
+        include: rules(), "One cell a row, in a file that has no `matrix`.";
+        image: scalar(), "The image to vet. A cell's `image` variable takes its place.";
+        build: Build::schema(), "Builds the image to vet from a Dockerfile.";
+        packages: list_of(scalar()), "pip requirements, put ahead of the image's own packages.";
+        extra_index: list_of(scalar()), "More places to find packages: URLs, or folders of wheels.";
+        expect: versions(), "Versions that must be found. These override what variables declare.";
+        require: entries_or_values(Selection::schema()), "Globs of checks that must run, not merely not fail.";
+        skip: entries_or_values(Selection::schema()), "Globs of checks to leave out. `--skip` adds to these.";
+        known_failures: entries(KnownFailure::schema()), "Failures that are reported, but do not fail the cell.";
+        imports: entries_or_values(Import::schema()),
+            "Python modules that must import, link, and hold code for the GPU. `--import` adds to these.";
+        commands: entries(Command::schema()), "Checks of your own, run in the image.";
+        targets: entries(Targets::schema()),
+            "GPUs and drivers that the image must support, whichever this machine has.";
+        container: Container::schema(), "How the container is started.";
+        secrets: entries_or_values(Secret::schema()),
+            "Names of variables in gpuvet's environment, to pass to the container and the build.";
+        python_path: scalar(),
+            "The absolute path of a Python in the image. The default is the one that holds the frameworks.";
+        runs_on: scalar(), "The runner label, for `plan --format github`.";
+        gpus: list_of(scalar()), "`all`, `auto`, `inherit`, `none`, or GPU indexes or UUIDs. The default is `all`.";
+        suite: choice(Suite::VARIANTS), "`standard`, or `full` for the slow checks too. The default is `standard`.";
+        timeout: scalar(), "The time that a cell may take: `90s`, `1h30m`, or bare seconds. The default is `10m`.";
+        check_timeout: scalar(),
+            "The time that one check may take. The default is half of `timeout`, and at most `2m` for a native check.";
+    }
+
+    // The keys of `matrix` that are not axes.
+    Rules {
+        include: rules(), "Adds variables to the cells that an entry matches, or adds a cell.";
+        exclude: rules(), "Removes the cells that an entry matches.";
+    }
+
+    OtherFile requires(from) {
+        from: scalar(), "A YAML or JSON file that holds the matrix, relative to this one.";
+        job: scalar(), "The job to read, if that file is a GitHub workflow. The default is the only one with a matrix.";
+    }
+
+    Build {
+        dockerfile: scalar(), "The Dockerfile. The default is `Dockerfile` in the context.";
+        context: scalar(),
+            "The folder that `COPY` reads from. The default is the Dockerfile's, or else the matrix file's.";
+        args: named_values(), "Build arguments.";
+        target: scalar(), "The stage to build. The default is the last.";
+        tag: scalar(),
+            "What to call the image. Builds that differ need different tags. \
+             The default is `gpuvet-build:` and a hash of the other keys.";
+        network: scalar(), "The network that `RUN` steps join: `default`, `host` or `none`. The default is `default`.";
+    }
+
+    Selection requires(checks) {
+        checks: list_of(scalar()), "Globs over check ids, such as `gemm/*`.";
+    }
+
+    KnownFailure requires(checks, reason) {
+        checks: list_of(scalar()), "Globs over the ids of the checks that may fail.";
+        kind: choice(FaultKind::VARIANTS), "The fault to accept. The default is every kind but `wrong-results`.";
+        reason: scalar(), "Why the failure is accepted. Reports show it.";
+    }
+
+    Import requires(module) {
+        module: scalar(), "A dotted Python module name.";
+    }
+
+    Command requires(name, run) {
+        name: scalar(), "The check's id is `command/NAME`. Unique within a cell.";
+        run: list_of(scalar()), "A program and its arguments, or one string for the image's `/bin/sh -e`.";
+        env: named_values(), "Environment variables.";
+        timeout: scalar(), "The time that this command may take. The default is `check_timeout`.";
+        gpus: scalar(), "How many GPUs it needs. The default is 1.";
+        exit_code: scalar(), "The exit code that passes. The default is 0.";
+        stdout: list_of(scalar()), "Regular expressions that standard output must all match.";
+        stderr: list_of(scalar()), "Regular expressions that standard error must all match.";
+    }
+
+    Targets {
+        gpus: list_of(scalar()), "GPU names, or architectures such as `sm_90`.";
+        drivers: list_of(scalar()), "Driver versions, such as 535.";
+    }
+
+    Container {
+        env: named_values(), "Environment variables.";
+        mounts: list_of(scalar()),
+            "`SOURCE:TARGET`, with an optional `:ro`. A source with no `/` and no leading `.` is a volume.";
+        user: scalar(), "`USER` or `USER:GROUP`. The default is the image's.";
+        shm_size: scalar(), "The size of `/dev/shm`, such as `1g`. The default is the engine's.";
+        network: scalar(), "The network to join. The default is `none`.";
+        entrypoint: choice(Entrypoint::VARIANTS),
+            "`image` starts the checks through the image's entrypoint, and `none` directly. \
+             `auto` tries them in that order. The default is `auto`.";
+    }
+
+    Secret requires(name) {
+        name: scalar(), "The name of a variable in gpuvet's environment.";
+    }
+}
 
 /// Top-level keys that are not read: `x-*` holds anchors, and `$schema` is for editors.
 pub fn is_ignored(key: &str) -> bool {

@@ -1,7 +1,7 @@
 //! Turns a matrix file into cells: parse, expand, fill in templates, validate.
 //!
-//! `source` and `yaml` make a tree of `node`s. `expand` makes rows of variables from its `matrix`. `settings` then reads
-//! the rest of the tree once for each row, through a `scope` that fills in that row's templates.
+//! `source` and `yaml` make a tree of `node`s. `expand` makes rows of variables from its `matrix`. `settings` then
+//! reads the other `keys` once for each row, through a `scope` that fills in that row's templates.
 
 mod build;
 mod checks;
@@ -32,12 +32,15 @@ mod yaml;
 use std::path::Path;
 
 use crate::model::cell::Cell;
+use crate::model::results::Origin;
 pub use declared::declare;
 pub use error::MatrixError;
+use error::Problem;
 pub use origins::Origins;
 pub use schema::schema;
 pub use select::select;
 pub use values::{parse_duration, parse_module};
+pub use variables::leaves;
 
 /// A commented matrix file to start from.
 pub const STARTER: &str = include_str!("starter.yaml");
@@ -51,14 +54,12 @@ pub struct Matrix {
 }
 
 /// Reads a matrix file. `vars` override the file's own, or supply names that its templates use.
-pub fn load_with_origins(path: &Path, vars: &[(String, String)]) -> Result<(Matrix, Origins), MatrixError> {
+pub fn load(path: &Path, vars: &[(String, String)]) -> Result<(Matrix, Origins), MatrixError> {
     let mut sources = source::Sources::default();
-    let (matrix, places) = plan::plan(&mut sources, path, vars).map_err(|problem| sources.locate(problem, path))?;
+    let (matrix, places) = plan::plan(&mut sources, path, vars).map_err(|Problem { place, message, source }| {
+        let Origin { file, line } = sources.locate(place, path);
+        MatrixError { file, line, message, source }
+    })?;
     let places = matrix.cells.iter().map(|cell| cell.id.clone()).zip(places).collect();
     Ok((matrix, Origins { sources, path: path.to_owned(), places }))
-}
-
-#[cfg(test)]
-fn load(path: &Path, vars: &[(String, String)]) -> Result<Matrix, MatrixError> {
-    load_with_origins(path, vars).map(|(matrix, _)| matrix)
 }

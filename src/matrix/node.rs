@@ -44,8 +44,9 @@ impl Node {
         matches!(self.kind, Kind::Map(_))
     }
 
-    pub fn text(&self) -> Result<&str> {
-        self.as_text().ok_or_else(|| self.is_not("a single value"))
+    /// Refuses anything but a mapping, and says which one was `expected`.
+    pub fn check_is_map(&self, expected: &str) -> Result<()> {
+        if self.is_map() { Ok(()) } else { Err(self.is_not(expected)) }
     }
 
     pub fn entries(&self) -> Result<&[Entry]> {
@@ -72,13 +73,14 @@ impl Node {
         }
     }
 
-    pub fn required(&self, key: &str) -> Result<&Node> {
-        self.get(key).ok_or_else(|| self.place.problem(format!("this entry needs the key `{key}`")))
-    }
-
-    /// The items under `key`, which may be absent.
-    pub fn items_of(&self, key: &str) -> &[Node] {
-        self.get(key).map_or(&[], Node::items)
+    /// Every text in this node, at any depth.
+    pub fn texts(&self) -> Vec<(&str, Place)> {
+        match &self.kind {
+            Kind::Null => Vec::new(),
+            Kind::Text(text) => vec![(text, self.place)],
+            Kind::List(items) => items.iter().flat_map(Node::texts).collect(),
+            Kind::Map(entries) => entries.iter().flat_map(|entry| entry.value.texts()).collect(),
+        }
     }
 
     /// Refuses anything but a mapping whose keys are all `known`.
@@ -127,6 +129,50 @@ impl Entry {
 
     pub fn with_value(&self, value: Node) -> Self {
         Self { key: self.key.clone(), place: self.place, value }
+    }
+}
+
+/// One of the tables in [`super::keys`].
+pub trait Mapping<'a>: Sized {
+    const KEYS: &'static [&'static str];
+
+    /// The fields of `node`, whatever other keys it has.
+    fn of(node: &'a Node) -> Self;
+
+    fn schema() -> serde_json::Value;
+
+    /// The fields of `node`, which must be a mapping with no other keys.
+    fn checked(node: &'a Node) -> Result<Self> {
+        node.check_keys(Self::KEYS).map(|()| Self::of(node))
+    }
+}
+
+/// A key that `parent` may or may not have.
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    pub parent: &'a Node,
+    pub key: &'static str,
+}
+
+impl<'a> Field<'a> {
+    pub fn entry(self) -> Option<&'a Entry> {
+        self.parent.entries().ok()?.iter().find(|entry| &*entry.key == self.key)
+    }
+
+    pub fn get(self) -> Option<&'a Node> {
+        self.parent.get(self.key)
+    }
+
+    pub fn required(self) -> Result<&'a Node> {
+        self.get().ok_or_else(|| self.parent.place.problem(format!("this entry needs the key `{}`", self.key)))
+    }
+
+    pub fn items(self) -> &'a [Node] {
+        self.get().map_or(&[], Node::items)
+    }
+
+    pub fn entries(self) -> Result<&'a [Entry]> {
+        self.get().map_or(Ok(&[]), Node::entries)
     }
 }
 

@@ -45,7 +45,7 @@ impl Origins {
                 Place::Node { file, .. } if parsed > PARSED_BYTES => Place::File { file, line: None },
                 place => place,
             };
-            let located = self.sources.locate(place.problem(""), &self.path);
+            let located = self.sources.locate(place, &self.path);
             parsed += located.file.metadata().map_or(0, |file| file.len());
             // A `from` file's path has been made absolute, and annotations need it as the repository has it.
             let relative =

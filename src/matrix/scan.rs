@@ -7,6 +7,7 @@ use regex::Regex;
 
 use super::error::{Place, Result};
 use super::limits::DEPTH;
+use super::template::regex;
 
 pub const NO_BREAK_SPACE: char = '\u{a0}';
 
@@ -35,8 +36,7 @@ pub fn check_brackets(text: &str, file: usize) -> Result<()> {
 
 /// The parser confuses an anchor that is defined again with the next new one, and gives its aliases the wrong value.
 pub fn check_anchors(text: &str, file: usize) -> Result<()> {
-    static MARK: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?:^|[ \t\[{,])(#.*|[&*][A-Za-z0-9_-]+)").expect("a valid pattern"));
+    static MARK: LazyLock<Regex> = LazyLock::new(|| regex(r"(?:^|[ \t\[{,])(#.*|[&*][A-Za-z0-9_-]+)"));
     let (mut defined, mut redefined) = (HashSet::new(), HashSet::new());
     for (index, line) in text.lines().enumerate().filter(|(_, line)| line.contains(['&', '*'])) {
         for (_, [mark]) in MARK.captures_iter(line).map(|found| found.extract()) {

@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use super::error::{Place, Problem, Result};
+use super::keys::WHERE;
 use super::limits::{Budget, VALUE_OVERHEAD};
-use super::node::{Entry, Node};
+use super::node::{Entry, Field, Mapping, Node};
 use super::template::{Context, Templates, is_template};
 use super::variables::{Leaf, Names, has, values_of};
 use crate::model::catalog;
@@ -72,7 +73,7 @@ impl Scope<'_> {
 
     pub fn text<'n>(&self, node: &'n Node) -> Result<Cow<'n, str>> {
         let text = self.shared.templates.render(node, &self.context);
-        let text = text.map_err(|problem| self.value_problem(node, problem.cause))?;
+        let text = text.map_err(|problem| self.value_problem(node, problem.message))?;
         if text.contains('\0') {
             return Err(node.place.problem("a value cannot hold a NUL character"));
         }
@@ -85,16 +86,18 @@ impl Scope<'_> {
         parse(self.text(node)?.trim()).map_err(|cause| self.value_problem(node, cause))
     }
 
-    /// Parses the value under `key`, if there is one.
-    pub fn optional<T>(&self, map: &Node, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {
-        let named = |text: &str| parse(text).map_err(|cause| format!("{key}: {cause}"));
-        map.get(key).map(|node| self.parse(node, named)).transpose()
+    /// Parses the field's value, if there is one.
+    pub fn optional<T>(&self, field: Field, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {
+        field.get().map(|node| self.parse_named(node, field.key, &parse)).transpose()
     }
 
-    /// Parses the value or values under `key`.
-    pub fn list<T>(&self, map: &Node, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>> {
-        let named = |text: &str| parse(text).map_err(|cause| format!("{key}: {cause}"));
-        map.items_of(key).iter().map(|node| self.parse(node, named)).collect()
+    /// Parses the field's value or values.
+    pub fn list<T>(&self, field: Field, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>> {
+        field.items().iter().map(|node| self.parse_named(node, field.key, &parse)).collect()
+    }
+
+    fn parse_named<T>(&self, node: &Node, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<T> {
+        self.parse(node, |text| parse(text).map_err(|cause| format!("{key}: {cause}")))
     }
 
     fn value_problem(&self, node: &Node, cause: String) -> Problem {
@@ -135,13 +138,7 @@ impl Scope<'_> {
         Ok(text)
     }
 
-    /// The environment under the key `env`.
-    pub fn env(&self, map: &Node) -> Result<BTreeMap<String, String>> {
-        self.environment(map, "env")
-    }
-
-    /// The environment variables under `key`.
-    pub fn environment(&self, map: &Node, key: &str) -> Result<BTreeMap<String, String>> {
+    pub fn environment(&self, field: Field) -> Result<BTreeMap<String, String>> {
         let variable = |Entry { key, place, value }: &Entry| {
             if key.is_empty() || key.contains(['=', '\0']) {
                 return Err(place.problem(format!("`{key}` cannot be the name of an environment variable")));
@@ -149,19 +146,19 @@ impl Scope<'_> {
             self.shared.budget.hold(key.len() + VALUE_OVERHEAD, *place)?;
             Ok((key.to_string(), self.text(value)?.into_owned()))
         };
-        map.get(key).map_or(Ok(&[][..]), Node::entries)?.iter().map(variable).collect()
+        field.entries()?.iter().map(variable).collect()
     }
 
-    /// The entries under `key` that are meant for this cell. Those that are mappings may have only the `known` keys.
-    pub fn entries<'n>(&self, map: &'n Node, key: &str, known: &[&str]) -> Result<Vec<&'n Node>> {
+    /// The entries of a list that apply to this cell. Those that are mappings may have only `T`'s keys, and `where`.
+    pub fn entries<'n, T: Mapping<'n>>(&self, list: Field<'n>) -> Result<Vec<(&'n Node, T)>> {
         let mut kept = Vec::new();
-        for entry in map.items_of(key) {
+        for entry in list.items() {
             self.shared.budget.work(1, entry.place)?;
             if entry.is_map() {
-                entry.check_keys(known)?;
+                entry.check_keys(&[T::KEYS, &[WHERE]].concat())?;
             }
-            if entry.get("where").map_or(Ok(true), |condition| self.meets(condition))? {
-                kept.push(entry);
+            if entry.get(WHERE).map_or(Ok(true), |condition| self.meets(condition))? {
+                kept.push((entry, T::of(entry)));
             }
         }
         Ok(kept)

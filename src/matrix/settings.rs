@@ -2,19 +2,20 @@
 
 use std::str::FromStr;
 
+use super::declared::{self, VersionVariable};
 use super::error::{Place, Result};
-use super::node::{Node, find};
+use super::keys::{File, Import, Secret};
+use super::node::{Field, Node, find};
 use super::scope::Scope;
-use super::values::{self, parse_choice, parse_duration, parse_line};
+use super::values::{self, parse_choice, parse_duration, parse_line, parse_module, parse_secret_name};
 use super::{build, checks, container};
-use crate::model::cell::{Base, Build, Cell, GpuChoice, Packages};
+use crate::model::cell::{Base, Cell, GpuChoice, Packages};
 
-/// A cell with all but its `vars` and `declared`. `name` is the matrix's, and `place` the row's.
-pub fn cell(root: &Node, scope: &Scope, name: &str, place: Place) -> Result<Cell> {
-    let packages = packages(root, scope)?;
-    let secrets = checks::secrets(root, scope)?;
-    let base = match base(root, scope)? {
-        Some(Base::Build(build)) => Base::Build(Box::new(Build { secrets: secrets.clone(), ..*build })),
+/// A cell with all but its `vars`. `name` is the matrix's, and `place` the row's.
+pub fn cell(file: &File, from_vars: &[VersionVariable], scope: &Scope, name: &str, place: Place) -> Result<Cell> {
+    let packages = packages(file, scope)?;
+    let secrets = checks::names(file.secrets, |Secret { name }| name, parse_secret_name, scope)?;
+    let base = match base(file, &secrets, scope)? {
         Some(base) => base,
         None if !packages.requirements.is_empty() => Base::Minimal,
         None => {
@@ -28,46 +29,47 @@ pub fn cell(root: &Node, scope: &Scope, name: &str, place: Place) -> Result<Cell
         Base::Build(_) | Base::Minimal | Base::Host => name,
     };
     let defaults = Cell::new(id.to_owned(), base);
+    let declared = declared::declarations(from_vars, file.expect, scope)?;
+    // Every field is listed, so that a new setting which no key fills does not compile.
     Ok(Cell {
+        id: defaults.id,
+        vars: defaults.vars,
+        base: defaults.base,
         packages,
         secrets,
+        declared: declared.versions,
+        absent: declared.absent,
         platform: variable(scope, "platform", values::parse_platform)?.flatten(),
-        require: checks::selection(root, "require", scope)?,
-        skip: checks::selection(root, "skip", scope)?,
-        known_failures: checks::known_failures(root, scope)?,
-        imports: checks::imports(root, scope)?,
-        commands: checks::commands(root, scope)?,
-        targets: checks::targets(root, scope)?,
-        container: root.get("container").map(|node| container::settings(node, scope)).transpose()?.unwrap_or_default(),
-        python_path: scope.optional(root, "python_path", values::parse_image_path)?.map(Into::into),
-        runs_on: scope.optional(root, "runs_on", parse_line)?,
-        gpus: gpus(root, scope)?.unwrap_or_else(|| defaults.gpus.clone()),
-        suite: scope.optional(root, "suite", parse_choice)?.unwrap_or(defaults.suite),
-        timeout: scope.optional(root, "timeout", parse_duration)?.unwrap_or(defaults.timeout),
-        check_timeout: scope.optional(root, "check_timeout", parse_duration)?,
-        ..defaults
+        require: checks::selection(file.require, scope)?,
+        skip: checks::selection(file.skip, scope)?,
+        known_failures: checks::known_failures(file.known_failures, scope)?,
+        imports: checks::names(file.imports, |Import { module }| module, parse_module, scope)?,
+        commands: checks::commands(file.commands, scope)?,
+        targets: checks::targets(file.targets, scope)?,
+        container: file.container.get().map_or(Ok(defaults.container), |node| container::settings(node, scope))?,
+        python_path: scope.optional(file.python_path, values::parse_image_path)?.map(Into::into),
+        runs_on: scope.optional(file.runs_on, parse_line)?,
+        gpus: gpus(file.gpus, scope)?.unwrap_or(defaults.gpus),
+        suite: scope.optional(file.suite, parse_choice)?.unwrap_or(defaults.suite),
+        timeout: scope.optional(file.timeout, parse_duration)?.unwrap_or(defaults.timeout),
+        check_timeout: scope.optional(file.check_timeout, parse_duration)?,
     })
 }
 
 /// A cell's variable `image` takes the place of the key `image` or `build`, unless that key is made from it.
-fn base(root: &Node, scope: &Scope) -> Result<Option<Base>> {
-    let overridden =
-        |key: &Node| find(&scope.context.cell, "image").is_some() && !scope.shared.templates.uses(key, "image");
-    match (root.get("image"), root.get("build")) {
+fn base(file: &File, secrets: &[String], scope: &Scope) -> Result<Option<Base>> {
+    let applies =
+        |key: &Node| find(&scope.context.cell, "image").is_none() || scope.shared.templates.uses(key, "image");
+    Ok(match (file.image.get(), file.build.get()) {
         (Some(_), Some(key)) => {
-            Err(key.place.problem("give `image` or `build`, not both; `tag` under `build` names what is built"))
+            return Err(key
+                .place
+                .problem("give `image` or `build`, not both; `tag` under `build` names what is built"));
         }
-        (Some(key), None) if !overridden(key) => {
-            Ok(scope.optional(root, "image", values::parse_image)?.map(Base::Image))
-        }
-        (None, Some(key)) if build::values(key).into_iter().all(overridden) => by_variable(scope),
-        (None, Some(key)) => Ok(Some(Base::Build(Box::new(build::build(key, scope)?)))),
-        _ => by_variable(scope),
-    }
-}
-
-fn by_variable(scope: &Scope) -> Result<Option<Base>> {
-    Ok(variable(scope, "image", values::parse_image)?.map(Base::Image))
+        (Some(key), None) if applies(key) => scope.optional(file.image, values::parse_image)?.map(Base::Image),
+        (None, Some(key)) if applies(key) => Some(Base::Build(Box::new(build::build(key, secrets, scope)?))),
+        _ => variable(scope, "image", values::parse_image)?.map(Base::Image),
+    })
 }
 
 /// Parses a variable that has a meaning of its own. It is already filled in.
@@ -77,18 +79,18 @@ fn variable<T>(scope: &Scope, name: &str, parse: fn(&str) -> Result<T, String>) 
     parse(text.trim()).map(Some).map_err(|cause| node.place.problem(format!("{name}: {cause}")))
 }
 
-fn packages(root: &Node, scope: &Scope) -> Result<Packages> {
+fn packages(file: &File, scope: &Scope) -> Result<Packages> {
     let folder = scope.shared.folder;
-    let requirements = scope.list(root, "packages", |text| values::parse_package(text, folder))?;
-    let indexes = scope.list(root, "extra_index", |text| values::parse_index(text, folder))?;
+    let requirements = scope.list(file.packages, |text| values::parse_package(text, folder))?;
+    let indexes = scope.list(file.extra_index, |text| values::parse_index(text, folder))?;
     Ok(Packages {
         requirements: requirements.into_iter().flatten().collect(),
         extra_indexes: indexes.into_iter().flatten().collect(),
     })
 }
 
-fn gpus(root: &Node, scope: &Scope) -> Result<Option<GpuChoice>> {
-    let Some(node) = root.get("gpus") else { return Ok(None) };
-    let text = scope.list(root, "gpus", parse_line)?.join(",");
+fn gpus(field: Field, scope: &Scope) -> Result<Option<GpuChoice>> {
+    let Some(node) = field.get() else { return Ok(None) };
+    let text = scope.list(field, parse_line)?.join(",");
     GpuChoice::from_str(&text).map(Some).map_err(|cause| node.place.problem(format!("gpus: {cause}")))
 }

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytes;
 
-use super::error::{MatrixError, Place, Problem, Result};
+use super::error::{Place, Result};
 use super::limits::FILE_BYTES;
 use super::node::{Kind, Node};
 use super::yaml;
+use crate::model::results::Origin;
 
 #[derive(Debug, Default)]
 pub struct Sources(Vec<Source>);
@@ -23,10 +24,9 @@ struct Source {
 impl Sources {
     /// Parses a file. One that cannot be read is a problem of the place that names it.
     pub fn read(&mut self, path: &Path, named_at: Place) -> Result<Node> {
-        let bytes = read_bounded(path).map_err(|error| match named_at {
-            Place::Arguments => named_at.problem(format!("cannot read the file: {error}")),
-            _ => named_at.problem(format!("cannot read {}: {error}", path.display())),
-        })?;
+        let name = if named_at == Place::Arguments { Path::new("the file") } else { path }.display();
+        let bytes =
+            read_bounded(path).map_err(|error| named_at.problem(format!("cannot read {name}")).caused_by(error))?;
         let file = self.0.len();
         let whole = Place::File { file, line: None };
         self.0.push(Source { path: path.to_owned(), text: String::new() });
@@ -41,14 +41,14 @@ impl Sources {
         }
     }
 
-    /// `first` is the file to name for a problem with the arguments.
-    pub fn locate(&self, problem: Problem, first: &Path) -> MatrixError {
-        let (file, line) = match problem.place {
+    /// The file and the line of a place. `first` is the file to name for the arguments.
+    pub fn locate(&self, place: Place, first: &Path) -> Origin {
+        let (file, line) = match place {
             Place::Arguments => (first, None),
             Place::File { file, line } => (&*self.0[file].path, line),
             Place::Node { file, number } => (&*self.0[file].path, yaml::line_of(&self.0[file].text, number)),
         };
-        MatrixError { file: file.to_owned(), line, cause: problem.cause }
+        Origin { file: file.to_owned(), line }
     }
 }
 

@@ -8,9 +8,10 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use super::template::regex;
+
 fn pair_after(mark: &str) -> Regex {
-    Regex::new(&format!("{mark}([dD][89abAB][[:xdigit:]]{{2}}){mark}([dD][c-fC-F][[:xdigit:]]{{2}})"))
-        .expect("a valid pattern")
+    regex(&format!("{mark}([dD][89abAB][[:xdigit:]]{{2}}){mark}([dD][c-fC-F][[:xdigit:]]{{2}})"))
 }
 
 /// For a file's text, before it is parsed.

@@ -40,16 +40,13 @@ impl<'a> Templates<'a> {
 
     /// Compiles every template under `node`.
     pub fn compile(&mut self, node: &Node) -> Result<()> {
-        match &node.kind {
-            Kind::Text(text) if is_template(text) && !self.names_used.contains_key(text) => {
-                let names = self.add(text).map_err(|error| node.place.problem(describe(&error)))?;
-                self.names_used.insert(text.clone(), names);
-                Ok(())
+        for (text, place) in node.texts() {
+            if is_template(text) && !self.names_used.contains_key(text) {
+                let names = self.add(text).map_err(|error| place.problem(describe(&error)))?;
+                self.names_used.insert(text.into(), names);
             }
-            Kind::Null | Kind::Text(_) => Ok(()),
-            Kind::List(items) => items.iter().try_for_each(|item| self.compile(item)),
-            Kind::Map(entries) => entries.iter().try_for_each(|entry| self.compile(&entry.value)),
         }
+        Ok(())
     }
 
     fn add(&mut self, text: &str) -> Result<HashSet<String>, Error> {
@@ -74,13 +71,14 @@ impl<'a> Templates<'a> {
         self.names_used.values().flatten().map(String::as_str)
     }
 
+    /// Whether a template under `node` refers to `name`.
     pub fn uses(&self, node: &Node, name: &str) -> bool {
-        node.as_text().and_then(|text| self.names_used.get(text)).is_some_and(|names| names.contains(name))
+        node.texts().iter().any(|(text, _)| self.names_used.get(*text).is_some_and(|names| names.contains(name)))
     }
 
     /// A scalar's text, filled in.
     pub fn render<'n>(&self, node: &'n Node, context: &Context) -> Result<Cow<'n, str>> {
-        let text = node.text()?;
+        let text = node.as_text().ok_or_else(|| node.is_not("a single value"))?;
         if is_template(text) { self.run(text, node.place, context).map(Cow::Owned) } else { Ok(Cow::Borrowed(text)) }
     }
 
@@ -125,12 +123,7 @@ pub fn is_template(text: &str) -> bool {
 }
 
 pub fn holds_template(node: &Node) -> bool {
-    match &node.kind {
-        Kind::Null => false,
-        Kind::Text(text) => is_template(text),
-        Kind::List(items) => items.iter().any(holds_template),
-        Kind::Map(entries) => entries.iter().any(|entry| holds_template(&entry.value)),
-    }
+    node.texts().iter().any(|(text, _)| is_template(text))
 }
 
 fn environment() -> Environment<'static> {
@@ -179,7 +172,8 @@ fn from_github(text: &str) -> Cow<'_, str> {
     EXPRESSION.replace_all(text, |expression: &Captures| PATH.replace_all(&expression[1], subscripts).into_owned())
 }
 
-fn regex(pattern: &str) -> Regex {
+/// For a pattern in this program's own text.
+pub fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a valid pattern")
 }
 

@@ -9,7 +9,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::error::{Place, Problem, Result};
+use super::error::{Place, Problem, Result, short_line};
 use super::limits::{DEPTH, EXPANDED_BYTES, NODES};
 use super::node::{Entry, Kind, Node};
 use super::scan::{NO_BREAK_SPACE, check_anchors, check_brackets, likely_slip, too_deep};
@@ -28,7 +28,7 @@ pub fn parse(text: &str, file: usize) -> Result<Node> {
         pairs.try_for_each(|(raw, document)| Transcript(raw).deserialize(document))?;
         Ok(documents)
     });
-    let documents = read.map_err(|error| explain(&error, tally.refusal, text, file))?;
+    let documents = read.map_err(|error| explain(error, tally.refusal, text, file))?;
     // A `---` with nothing after it starts an empty document.
     let mut documents = documents.into_iter().filter(|raw| !matches!(raw.shape, Shape::Null));
     match (documents.next(), documents.next()) {
@@ -51,19 +51,21 @@ fn survey(text: &str, tally: &mut Tally) -> serde_yaml::Result<Vec<Raw>> {
 }
 
 /// Adds the likely cause to the parser's own words.
-fn explain(error: &serde_yaml::Error, refusal: Option<String>, text: &str, file: usize) -> Problem {
+fn explain(error: serde_yaml::Error, refusal: Option<String>, text: &str, file: usize) -> Problem {
     let line = error.location().map(|location| location.line());
     let place = Place::File { file, line };
     if let Some(refusal) = refusal {
         return place.problem(refusal);
     }
-    let message = error.to_string();
-    if message.contains("repetition limit") {
+    if error.to_string().contains("repetition limit") {
         return place.problem("aliases expand to more than 100 times the size of the file");
     }
-    let hint = line.and_then(|line| likely_slip(text, line)).map(|slip| format!("; {slip}")).unwrap_or_default();
-    place.problem(format!("not valid YAML: {message}{hint}"))
+    place.problem("not valid YAML").caused_by(SyntaxError(error, line.and_then(|line| likely_slip(text, line))))
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}{}", short_line(&self.0.to_string()), self.1.map(|hint| format!("; {hint}")).unwrap_or_default())]
+struct SyntaxError(serde_yaml::Error, Option<&'static str>);
 
 /// A node before its merge keys are applied.
 struct Raw {

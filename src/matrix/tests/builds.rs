@@ -5,7 +5,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::matrix::load;
+use super::load;
 use crate::model::cell::{Base, Build};
 
 /// Loads `content` beside `Dockerfile` and `docker/Dockerfile`.
@@ -15,7 +15,7 @@ fn bases(content: &str) -> (TempDir, Result<Vec<Base>, String>) {
     for (name, text) in [("Dockerfile", ""), ("docker/Dockerfile", ""), ("m.yaml", content)] {
         fs::write(folder.path().join(name), text).unwrap();
     }
-    let loaded = load(&folder.path().join("m.yaml"), &[]).map_err(|error| error.cause);
+    let loaded = load(&folder.path().join("m.yaml"), &[]).map_err(|error| error.message);
     (folder, loaded.map(|matrix| matrix.cells.into_iter().map(|cell| cell.base).collect()))
 }
 

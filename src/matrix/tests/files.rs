@@ -1,9 +1,9 @@
 //! Files as people and programs save them.
 
+use std::error::Error;
 use std::fs;
 
-use super::{cells, ids, images, refusal};
-use crate::matrix::load;
+use super::{cells, ids, images, load, refusal};
 use crate::model::cell::Base;
 
 const PLAIN: &str = "image: 'ml:{{ trt }}'\nmatrix:\n  trt: [10.10, 010, 1e3, 0x1F, True]\ncommands:\n- name: a\n  run: |\n    é\n    b\n";
@@ -33,7 +33,7 @@ fn encodings_and_line_ends_change_nothing() {
 #[test]
 fn a_value_in_a_legacy_encoding_is_refused() {
     let error = refusal(b"image: ml\nname: caf\xe9\n");
-    assert_eq!((error.line, &*error.cause), (Some(2), "this line is not valid UTF-8; save the file as UTF-8"));
+    assert_eq!((error.line, &*error.message), (Some(2), "this line is not valid UTF-8; save the file as UTF-8"));
 }
 
 #[test]
@@ -89,8 +89,10 @@ fn paths_are_relative_to_the_file() {
 #[test]
 fn a_file_that_is_missing_or_empty_says_so() {
     let folder = tempfile::tempdir().unwrap();
-    assert!(load(&folder.path().join("no.yaml"), &[]).unwrap_err().to_string().contains("no.yaml: cannot read"));
+    let error = load(&folder.path().join("no.yaml"), &[]).unwrap_err();
+    assert!(error.to_string().ends_with("no.yaml: cannot read the file"));
+    assert!(error.source().unwrap().to_string().starts_with("No such file"));
     for content in ["", "\n", "# nothing yet\n", "\u{feff}", "---\n"] {
-        assert!(refusal(content).cause.starts_with("the file is empty"), "{content:?}");
+        assert!(refusal(content).message.starts_with("the file is empty"), "{content:?}");
     }
 }

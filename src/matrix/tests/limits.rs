@@ -5,7 +5,7 @@ use super::{cells, refusal};
 #[track_caller]
 fn assert_too_much(content: &str, cause: &str) {
     let error = refusal(content);
-    assert!(error.cause.contains(cause), "{error}");
+    assert!(error.message.contains(cause), "{error}");
 }
 
 /// A file with `count` axes of ten values.

@@ -12,11 +12,18 @@ mod settings;
 mod templates;
 mod versions;
 
-use super::{Matrix, MatrixError, load};
+use std::path::Path;
+
+use super::{Matrix, MatrixError};
+use crate::error::chain;
 use crate::model::cell::Cell;
 
 fn pairs(flags: &[&str]) -> Vec<(String, String)> {
     flags.iter().map(|flag| flag.split_once('=').unwrap()).map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+fn load(path: &Path, vars: &[(String, String)]) -> Result<Matrix, MatrixError> {
+    super::load(path, vars).map(|(matrix, _)| matrix)
 }
 
 /// Loads `content` as `release.yaml`, with these `--var` flags.
@@ -51,7 +58,7 @@ fn refusal(content: impl AsRef<[u8]>) -> MatrixError {
 #[track_caller]
 fn assert_refused(rows: &[(&str, usize, &str)]) {
     let misjudged = |&(content, line, cause): &(&str, usize, &str)| match load_with(content, &[]) {
-        Err(error) if error.line == Some(line) && error.cause.contains(cause) => None,
+        Err(error) if error.line == Some(line) && chain(&error).contains(cause) => None,
         Err(error) => Some(format!("{content:?}\n  wanted {line}: {cause}\n  got {error}")),
         Ok(_) => Some(format!("{content:?}\n  was accepted")),
     };

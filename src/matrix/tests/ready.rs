@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use super::{cells, images};
-use crate::matrix::load;
+use super::{cells, images, load};
 
 const MANUAL: &str = include_str!("../../../docs/images.md");
 

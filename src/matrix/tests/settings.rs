@@ -115,7 +115,7 @@ fn a_cells_image_replaces_the_key_unless_the_key_uses_it() {
 fn secrets_are_names_and_a_refusal_does_not_repeat_a_value() {
     assert_eq!(cells("image: ml\nsecrets: [HF_TOKEN, {name: _b2}, HF_TOKEN]")[0].secrets, ["HF_TOKEN", "_b2"]);
     for entry in ["A=hunter2", "9hunter2", "a-hunter2", "''"] {
-        let cause = super::refusal(format!("image: ml\nsecrets: [{entry}]")).cause;
+        let cause = super::refusal(format!("image: ml\nsecrets: [{entry}]")).message;
         assert!(cause.contains("such as HF_TOKEN") && !cause.contains("hunter2"), "{cause}");
     }
 }

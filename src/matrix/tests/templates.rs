@@ -58,7 +58,7 @@ fn a_flag_that_would_change_nothing_is_refused() {
     let file = "vars: {candidate: a}\nmatrix: {n: [1], include: [{os: x}]}\nimage: 'ml:{{ candidate }}{{ n }}{{ os }}'";
     for (flag, cause) in [("candidat=b", "nearest is `candidate`"), ("n=2", "an axis"), ("os=y", "in every cell")] {
         let error = load_with(file, &[flag]).unwrap_err();
-        assert!(error.cause.contains(cause), "{error}");
+        assert!(error.message.contains(cause), "{error}");
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
-
 use super::{Entry, Layout, order};
+use crate::matrix;
 use crate::model::cell::Vars;
 use crate::results::place::NO_GPU;
 
@@ -37,20 +36,7 @@ pub struct Dimensions {
 
 /// Each variable's dotted path and value, as `--only` takes them.
 pub fn leaves(vars: &Vars) -> Vec<(String, String)> {
-    fn text(value: &Value) -> String {
-        match value {
-            Value::String(text) => text.clone(),
-            Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join("+"),
-            other => other.to_string(),
-        }
-    }
-    let under = |(name, value): (&String, &Value)| match value {
-        Value::Object(inner) => {
-            leaves(inner).into_iter().map(|(path, text)| (format!("{name}.{path}"), text)).collect()
-        }
-        _ => vec![(name.clone(), text(value))],
-    };
-    vars.iter().flat_map(under).collect()
+    matrix::leaves(vars).into_iter().map(|leaf| (leaf.path, leaf.text)).collect()
 }
 
 /// Whether so many variables belong to so few cells each that only the cells' ids can head the rows.
