@@ -42,6 +42,13 @@ pub fn main() -> ExitCode {
     cli::main()
 }
 
+/// The command line's definition, from which `docs/flags.md` is generated. Not part of the public interface.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub fn command() -> clap::Command {
+    <cli::Cli as clap::CommandFactory>::command()
+}
+
 /// Runs the probe. Not part of the public interface.
 #[cfg(any(feature = "probe", test))]
 #[doc(hidden)]

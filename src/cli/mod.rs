@@ -25,7 +25,7 @@ use refused::Output;
 /// Proves that GPU container images compute the right numbers.
 #[derive(Parser)]
 #[command(name = "gpuvet", version, after_help = EXIT_CODES)]
-struct Cli {
+pub(crate) struct Cli {
     #[command(subcommand)]
     command: Command,
     /// Say on standard error what gpuvet is doing

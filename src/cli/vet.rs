@@ -40,13 +40,13 @@ pub struct Flags {
     /// Run only these checks, and what they need
     #[arg(long, value_name = "GLOB", value_delimiter = ',', value_parser = parse_glob)]
     checks: Vec<CheckGlob>,
-    /// Skip these checks
+    /// Skip these checks, as well as those in the matrix's `skip`
     #[arg(long, value_name = "GLOB", value_delimiter = ',', value_parser = parse_glob)]
     skip: Vec<CheckGlob>,
     /// Declare a version, such as cudnn=9.5 or 'cuda=>=12.6'
     #[arg(long, value_name = "NAME=VERSION", value_parser = expectation)]
     expect: Vec<(Subject, Option<Declaration>)>,
-    /// A Python module that must work
+    /// A Python module that must work, as well as those in the matrix's `imports`
     #[arg(long = "import", value_name = "MODULE", value_delimiter = ',', value_parser = matrix::parse_module)]
     imports: Vec<String>,
     /// A GPU that the image must hold code for, such as t4 or sm_120
@@ -93,7 +93,7 @@ fn expectation(text: &str) -> Result<(Subject, Option<Declaration>), String> {
 }
 
 impl Flags {
-    /// A flag wins over the file's key.
+    /// A flag replaces the file's key, but `--import` adds to it, and `--expect` replaces only the names that it gives.
     fn apply(&self, cell: &mut Cell) {
         fn replace<T: Clone>(own: &mut Vec<T>, flag: &[T]) {
             if !flag.is_empty() {

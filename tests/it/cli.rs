@@ -110,6 +110,7 @@ fn init_writes_a_matrix_that_plans_and_never_overwrites() {
 fn schema_and_completions_are_printed() {
     let schema: serde_json::Value =
         serde_json::from_str(&Workspace::new().gpuvet(&["schema"]).exits(0).stdout).unwrap();
+    assert_eq!(schema["$schema"], "http://json-schema.org/draft-07/schema#");
     assert!(schema["properties"]["known_failures"].is_object());
     assert!(Workspace::new().gpuvet(&["completions", "bash"]).exits(0).stdout.contains("--check-timeout"));
 }

@@ -27,6 +27,7 @@ mod podman;
 mod prune;
 mod reading;
 mod real_libraries;
+mod reference;
 mod registry;
 mod report;
 mod retry;
