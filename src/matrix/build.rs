@@ -34,7 +34,7 @@ pub fn build(node: &Node, secrets: &[String], scope: &Scope) -> Result<Build> {
     Ok(Build { tag, dockerfile, context, args, target, network, secrets: secrets.to_vec() })
 }
 
-/// Two builds with one tag would take it from each other, and the report would name the wrong image.
+/// Of two builds with one tag, the later would replace the earlier, and the report would name the wrong image.
 pub fn check_tags(build: Field, cells: &[Cell]) -> Result<()> {
     let Some(node) = build.get().and_then(|build| keys::Build::of(build).tag.get()) else { return Ok(()) };
     let mut first_with = HashMap::new();

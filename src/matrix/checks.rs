@@ -1,4 +1,4 @@
-//! Reads the keys that add checks, choose among them or excuse them.
+//! Reads the keys that add checks, select them or accept their failures.
 
 use super::error::Result;
 use super::keys;
@@ -71,11 +71,11 @@ pub fn targets(list: Field, scope: &Scope) -> Result<Targets> {
 }
 
 /// Leaves out repeats: each item becomes a check, and check ids are unique.
-fn add_new<T: PartialEq>(held: &mut Vec<T>, new: Vec<T>, entry: &Node, scope: &Scope) -> Result<()> {
+fn add_new<T: PartialEq>(existing: &mut Vec<T>, new: Vec<T>, entry: &Node, scope: &Scope) -> Result<()> {
     for item in new {
-        scope.shared.budget.work(held.len(), entry.place)?;
-        if !held.contains(&item) {
-            held.push(item);
+        scope.shared.budget.add_steps(existing.len(), entry.place)?;
+        if !existing.contains(&item) {
+            existing.push(item);
         }
     }
     Ok(())
@@ -86,7 +86,7 @@ pub fn commands(list: Field, scope: &Scope) -> Result<Vec<UserCommand>> {
     for (entry, keys) in scope.entries(list)? {
         entry.check_is_map("a mapping with `name` and `run`")?;
         let command = command(&keys, scope)?;
-        scope.shared.budget.work(commands.len(), entry.place)?;
+        scope.shared.budget.add_steps(commands.len(), entry.place)?;
         if commands.iter().any(|earlier| earlier.name == command.name) {
             return Err(scope.problem(entry.place, format!("two commands are named `{}`", command.name)));
         }

@@ -21,7 +21,7 @@ pub fn settings(node: &Node, scope: &Scope) -> Result<ContainerSettings> {
     })
 }
 
-/// As `docker run --volume` has it.
+/// The syntax of `docker run --volume`.
 fn parse_mount(text: &str, folder: &Path) -> Result<Mount, String> {
     let (source, target, read_only) = match text.split(':').collect::<Vec<_>>()[..] {
         [source, target] | [source, target, "rw"] if !source.is_empty() => (source, target, false),
@@ -33,7 +33,7 @@ fn parse_mount(text: &str, folder: &Path) -> Result<Mount, String> {
     Ok(Mount { source, target: parse_image_path(target)?, read_only })
 }
 
-/// As `docker run --shm-size` has it: every unit is a power of 1024.
+/// The syntax of `docker run --shm-size`: every unit is a power of 1024.
 fn parse_size(text: &str) -> Result<u64, String> {
     let lower = text.to_ascii_lowercase();
     let (number, unit) = lower.split_at(lower.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(lower.len()));

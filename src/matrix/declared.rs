@@ -118,9 +118,9 @@ pub fn declarations(from_vars: &[VersionVariable], expect: Field, scope: &Scope)
         let parsed =
             parsed.map_err(|cause| refuse(format!("the variable `{path}` declares {subject}, but {cause}")))?;
         let Some(mut declaration) = parsed else { continue };
-        scope.shared.budget.hold(value.weight(), value.place)?;
+        scope.shared.budget.add_bytes(value.byte_size(), value.place)?;
         if let Some((other, earlier)) = by_variables.get(subject) {
-            declaration = both(earlier, &declaration).ok_or_else(|| {
+            declaration = combine(earlier, &declaration).ok_or_else(|| {
                 let (first, second) = (&earlier.requirement, &declaration.requirement);
                 refuse(format!("`{other}` declares {subject} {first}, but `{path}` declares {second}"))
             })?;
@@ -133,8 +133,8 @@ pub fn declarations(from_vars: &[VersionVariable], expect: Field, scope: &Scope)
     Ok(Declared { versions, absent: absent.into_iter().map(|subject| subject.component).collect() })
 }
 
-/// One declaration that asks for all that two do, unless they contradict each other.
-fn both(first: &Declaration, second: &Declaration) -> Option<Declaration> {
+/// One declaration with the requirements of both, unless they contradict each other.
+fn combine(first: &Declaration, second: &Declaration) -> Option<Declaration> {
     let (a, b) = (first.requirement.to_string(), second.requirement.to_string());
     let exact = |text: &str| text.trim_start_matches('=').parse::<Version>().ok().filter(|_| !text.contains(','));
     let joined = || Declaration::parse(first.subject, &format!("{a},{b}")).ok().flatten();

@@ -31,7 +31,7 @@ pub enum Place {
         file: usize,
         line: Option<usize>,
     },
-    /// The parser gives a line only with an error, so a node is known by its number until one is needed.
+    /// The parser gives a line only with an error, so a node has a number, and its line is looked up when needed.
     Node {
         file: usize,
         number: usize,

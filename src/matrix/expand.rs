@@ -8,13 +8,13 @@ use super::error::{Place, Problem, Result, unknown};
 use super::keys::Rules;
 use super::limits::{Budget, CELLS};
 use super::node::{Entry, Field, Kind, Mapping, Node};
-use super::template::{Context, Templates, holds_template};
+use super::template::{Context, Templates, has_template};
 
 /// One cell's variables, with their templates filled in.
 #[derive(Debug)]
 pub struct Row {
     pub variables: Arc<[Entry]>,
-    /// What to point at if the cell as a whole is wrong.
+    /// The place to report if the cell as a whole is wrong.
     pub place: Place,
 }
 
@@ -25,8 +25,8 @@ pub struct Expander<'a> {
     pub budget: &'a Budget,
 }
 
-/// A row in the making.
-struct Draft<'a> {
+/// A row to which `include` may still add variables.
+struct PartialRow<'a> {
     /// Values of the axes, already filled in.
     fixed: Vec<Entry>,
     /// What `include` adds. These may refer to the row's other variables.
@@ -51,20 +51,20 @@ impl Expander<'_> {
             let (fixed, extras) = self.split(rule, &axes)?;
             let mut matched = false;
             for index in self.matching(&fixed, &axes, rule.place)? {
-                if let Some(draft) = &mut product[index] {
-                    self.budget.work(extras.len() * (draft.extras.len() + extras.len()), rule.place)?;
-                    draft.add(&extras);
+                if let Some(row) = &mut product[index] {
+                    self.budget.add_steps(extras.len() * (row.extras.len() + extras.len()), rule.place)?;
+                    row.add(&extras);
                     matched = true;
                 }
             }
             if !matched {
-                appended.push(Draft { fixed, extras, place: rule.place });
+                appended.push(PartialRow { fixed, extras, place: rule.place });
             }
             if product.len() + appended.len() > CELLS {
                 return Err(too_many(rule.place));
             }
         }
-        let rows = product.into_iter().flatten().chain(appended).map(|draft| self.finish(draft));
+        let rows = product.into_iter().flatten().chain(appended).map(|row| self.finish(row));
         let rows = rows.collect::<Result<Vec<_>>>()?;
         if rows.is_empty() {
             let why = if axes.is_empty() { "it has no axis and no `include`" } else { "`exclude` removes them all" };
@@ -77,7 +77,7 @@ impl Expander<'_> {
         let mut axes: Vec<Entry> = Vec::new();
         for entry in matrix.entries()?.iter().filter(|entry| !Rules::KEYS.contains(&&*entry.key)) {
             let Entry { key, place, value } = entry;
-            self.budget.work(axes.len(), *place)?;
+            self.budget.add_steps(axes.len(), *place)?;
             if Rules::KEYS.iter().any(|rule| strsim::osa_distance(rule, &key.to_lowercase()) <= 1) {
                 return Err(place.problem(unknown("key", key, Rules::KEYS)));
             }
@@ -88,7 +88,7 @@ impl Expander<'_> {
                 return Err(place.problem(format!("the axis `{key}` is empty, so the matrix would have no cells")));
             }
             if !matches!(value.kind, Kind::List(_)) {
-                return Err(value.is_not(&format!("a list of values for the axis `{key}`")));
+                return Err(value.wrong_type(&format!("a list of values for the axis `{key}`")));
             }
             axes.push(entry.with_value(self.templates.fill(value, self.context)?));
         }
@@ -96,28 +96,28 @@ impl Expander<'_> {
     }
 
     /// Every combination, the last axis varying fastest. `exclude` will empty some of the slots.
-    fn product<'a>(&self, axes: &[Entry], place: Place) -> Result<Vec<Option<Draft<'a>>>> {
-        let count = axes.iter().fold(usize::from(!axes.is_empty()), |n, axis| n.saturating_mul(width(axis)));
+    fn product<'a>(&self, axes: &[Entry], place: Place) -> Result<Vec<Option<PartialRow<'a>>>> {
+        let count = axes.iter().fold(usize::from(!axes.is_empty()), |n, axis| n.saturating_mul(value_count(axis)));
         if count > CELLS {
             return Err(too_many(place));
         }
-        self.budget.hold(count * axes.len() * size_of::<Entry>(), place)?;
-        let draft = |index: usize| {
+        self.budget.add_bytes(count * axes.len() * size_of::<Entry>(), place)?;
+        let row = |index: usize| {
             let mut stride = count;
             let pick = |axis: &Entry| {
-                stride /= width(axis);
-                axis.with_value(axis.value.items()[index / stride % width(axis)].clone())
+                stride /= value_count(axis);
+                axis.with_value(axis.value.items()[index / stride % value_count(axis)].clone())
             };
-            Some(Draft { fixed: axes.iter().map(pick).collect(), extras: Vec::new(), place })
+            Some(PartialRow { fixed: axes.iter().map(pick).collect(), extras: Vec::new(), place })
         };
-        Ok((0..count).map(draft).collect())
+        Ok((0..count).map(row).collect())
     }
 
     /// A rule's entries that name an axis, spelt as that axis is and filled in, and its other entries.
     fn split<'a>(&self, rule: &'a Node, axes: &[Entry]) -> Result<(Vec<Entry>, Vec<&'a Entry>)> {
         let (mut filter, mut others) = (Vec::new(), Vec::new());
         for entry in rule.entries()? {
-            self.budget.work(axes.len(), entry.place)?;
+            self.budget.add_steps(axes.len(), entry.place)?;
             match axis_index(axes, &entry.key) {
                 Some(index) => filter.push(axes[index].with_value(self.templates.fill(&entry.value, self.context)?)),
                 None => others.push(entry),
@@ -134,35 +134,35 @@ impl Expander<'_> {
             let values = axis.value.items();
             let accepted = |position: &usize| patterns().all(|pattern| matches(pattern, Some(&values[*position])));
             let positions: Vec<_> = (0..values.len()).filter(accepted).collect();
-            self.budget.work(values.len() + indexes.len() * positions.len(), place)?;
+            self.budget.add_steps(values.len() + indexes.len() * positions.len(), place)?;
             indexes =
                 indexes.iter().flat_map(|index| positions.iter().map(move |at| index * values.len() + at)).collect();
         }
         Ok(indexes)
     }
 
-    fn finish(&self, Draft { fixed: mut variables, extras, place }: Draft) -> Result<Row> {
+    fn finish(&self, PartialRow { fixed: mut variables, extras, place }: PartialRow) -> Result<Row> {
         variables.extend(extras.iter().copied().cloned());
-        let mut pending: Vec<_> = variables.iter().map(|entry| holds_template(&entry.value)).collect();
+        let mut pending: Vec<_> = variables.iter().map(|entry| has_template(&entry.value)).collect();
         pending[..variables.len() - extras.len()].fill(false);
         while let Some(index) = pending.iter().position(|pending| *pending) {
-            self.budget.work(variables.len(), place)?;
+            self.budget.add_steps(variables.len(), place)?;
             let ready = variables.iter().zip(&pending).filter(|(_, pending)| !**pending);
             let context = Context { cell: ready.map(|(entry, _)| entry.clone()).collect(), ..self.context.clone() };
             variables[index].value = self.templates.fill(&variables[index].value, &context)?;
             pending[index] = false;
         }
         // A cell holds each variable twice: in `vars`, and in its id.
-        self.budget.hold(2 * variables.iter().map(Entry::weight).sum::<usize>(), place)?;
+        self.budget.add_bytes(2 * variables.iter().map(Entry::byte_size).sum::<usize>(), place)?;
         Ok(Row { variables: variables.into(), place })
     }
 }
 
-impl<'a> Draft<'a> {
+impl<'a> PartialRow<'a> {
     fn add(&mut self, extras: &[&'a Entry]) {
         for extra in extras {
-            match self.extras.iter_mut().find(|held| held.key.eq_ignore_ascii_case(&extra.key)) {
-                Some(held) => *held = extra,
+            match self.extras.iter_mut().find(|existing| existing.key.eq_ignore_ascii_case(&extra.key)) {
+                Some(existing) => *existing = extra,
                 None => self.extras.push(extra),
             }
         }
@@ -178,7 +178,7 @@ fn rules(list: Field<'_>) -> Result<&[Node]> {
     Ok(list.items())
 }
 
-fn width(axis: &Entry) -> usize {
+fn value_count(axis: &Entry) -> usize {
     axis.value.items().len()
 }
 

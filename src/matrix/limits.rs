@@ -20,7 +20,7 @@ pub const RENDERED_BYTES: usize = 64 << 10;
 const TOTAL_STEPS: usize = 4_000_000;
 const TOTAL_BYTES: usize = 100 << 20;
 
-/// About what it takes to hold a value in a cell, beyond its text.
+/// About how many bytes a value takes in a cell, apart from its text.
 pub const VALUE_OVERHEAD: usize = 128;
 
 /// Counts the work and memory of all cells together, since amounts within the other limits still multiply.
@@ -32,7 +32,7 @@ pub struct Budget {
 
 impl Budget {
     /// A step is one comparison, or one instruction of a template.
-    pub fn work(&self, steps: usize, place: Place) -> Result<()> {
+    pub fn add_steps(&self, steps: usize, place: Place) -> Result<()> {
         self.steps.update(|total| total.saturating_add(steps));
         if self.steps.get() > TOTAL_STEPS {
             return Err(place.problem(format!("the matrix takes more than {TOTAL_STEPS} steps to expand; split it")));
@@ -40,7 +40,7 @@ impl Budget {
         Ok(())
     }
 
-    pub fn hold(&self, bytes: usize, place: Place) -> Result<()> {
+    pub fn add_bytes(&self, bytes: usize, place: Place) -> Result<()> {
         self.bytes.update(|total| total.saturating_add(bytes));
         if self.bytes.get() > TOTAL_BYTES {
             return Err(place.problem(format!("the cells take more than {} MiB; split the matrix", TOTAL_BYTES >> 20)));

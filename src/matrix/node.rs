@@ -46,14 +46,14 @@ impl Node {
 
     /// Refuses anything but a mapping, and says which one was `expected`.
     pub fn check_is_map(&self, expected: &str) -> Result<()> {
-        if self.is_map() { Ok(()) } else { Err(self.is_not(expected)) }
+        if self.is_map() { Ok(()) } else { Err(self.wrong_type(expected)) }
     }
 
     pub fn entries(&self) -> Result<&[Entry]> {
         match &self.kind {
             Kind::Null => Ok(&[]),
             Kind::Map(entries) => Ok(entries),
-            Kind::Text(_) | Kind::List(_) => Err(self.is_not("a mapping (`key: value`)")),
+            Kind::Text(_) | Kind::List(_) => Err(self.wrong_type("a mapping (`key: value`)")),
         }
     }
 
@@ -91,7 +91,7 @@ impl Node {
         }
     }
 
-    pub fn is_not(&self, expected: &str) -> Problem {
+    pub fn wrong_type(&self, expected: &str) -> Problem {
         let found = match &self.kind {
             Kind::Null => "nothing".to_owned(),
             Kind::Text(text) => format!("`{}`", shorten(text, 60)),
@@ -102,13 +102,13 @@ impl Node {
     }
 
     /// About how many bytes a copy takes in a cell.
-    pub fn weight(&self) -> usize {
+    pub fn byte_size(&self) -> usize {
         VALUE_OVERHEAD
             + match &self.kind {
                 Kind::Null => 0,
                 Kind::Text(text) => text.len(),
-                Kind::List(items) => items.iter().map(Node::weight).sum(),
-                Kind::Map(entries) => entries.iter().map(Entry::weight).sum(),
+                Kind::List(items) => items.iter().map(Node::byte_size).sum(),
+                Kind::Map(entries) => entries.iter().map(Entry::byte_size).sum(),
             }
     }
 
@@ -123,8 +123,8 @@ impl Node {
 }
 
 impl Entry {
-    pub fn weight(&self) -> usize {
-        self.key.len() + self.value.weight()
+    pub fn byte_size(&self) -> usize {
+        self.key.len() + self.value.byte_size()
     }
 
     pub fn with_value(&self, value: Node) -> Self {

@@ -47,7 +47,7 @@ impl Origins {
             };
             let located = self.sources.locate(place, &self.path);
             parsed += located.file.metadata().map_or(0, |file| file.len());
-            // A `from` file's path has been made absolute, and annotations need it as the repository has it.
+            // A `from` file's path has been made absolute, and annotations need it relative to the repository.
             let relative =
                 std::env::current_dir().ok().and_then(|here| Some(located.file.strip_prefix(here).ok()?.into()));
             Origin { file: relative.unwrap_or(located.file), line: located.line }

@@ -36,7 +36,7 @@ pub fn plan(sources: &mut Sources, path: &Path, flags: &[(String, String)]) -> R
     }
     let rows = match &matrix {
         Some(matrix) => {
-            check_no_axis_is_hidden(matrix, &context.vars)?;
+            check_no_var_is_an_axis(matrix, &context.vars)?;
             Expander { templates: &templates, context: &context, budget: &budget }.expand(matrix)?
         }
         None => vec![Row { variables: Arc::default(), place: root.place }],
@@ -87,7 +87,7 @@ fn top_level(file: &Node) -> Result<Node> {
     Ok(Node { place: file.place, kind: Kind::Map(read.collect()) })
 }
 
-/// The flags, then those of the file's `vars` that they leave. Each may refer to the ones before it.
+/// The `--var` flags, then the file's `vars` that no flag overrides. Each may refer to the ones before it.
 fn vars(own: Field, flags: &[(String, String)], templates: &Templates, budget: &Budget) -> Result<Context> {
     let mut vars = Vec::new();
     // The last of a repeated flag wins.
@@ -98,7 +98,7 @@ fn vars(own: Field, flags: &[(String, String)], templates: &Templates, budget: &
         }
     }
     for entry in own.entries()? {
-        budget.work(vars.len(), entry.place)?;
+        budget.add_steps(vars.len(), entry.place)?;
         if find(&vars, &entry.key).is_none() {
             let earlier = Context { vars: vars.as_slice().into(), ..Context::default() };
             vars.push(entry.with_value(templates.fill(&entry.value, &earlier)?));
@@ -143,7 +143,7 @@ fn from_file(
     Ok(Some(found.clone()))
 }
 
-fn check_no_axis_is_hidden(matrix: &Node, vars: &[Entry]) -> Result<()> {
+fn check_no_var_is_an_axis(matrix: &Node, vars: &[Entry]) -> Result<()> {
     let is_axis = |var: &&Entry| !Rules::KEYS.contains(&&*var.key) && matrix.get(&var.key).is_some();
     match vars.iter().find(is_axis) {
         Some(Entry { key, place: Place::Arguments, .. }) => {

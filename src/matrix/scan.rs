@@ -1,4 +1,4 @@
-//! Looks over YAML's text for what the parser handles badly or explains poorly.
+//! Checks a file's text for input that the YAML parser handles badly or explains poorly.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -16,7 +16,7 @@ pub fn too_deep() -> String {
 }
 
 /// The parser reads the whole file before it can be stopped, in a time that grows with the square of the depth.
-/// Brackets in strings count here too, hence the slack.
+/// Brackets in strings count here too, so the limit is four times `DEPTH`.
 pub fn check_brackets(text: &str, file: usize) -> Result<()> {
     let mut open = 0_usize;
     for (index, line) in text.lines().enumerate() {
@@ -56,15 +56,15 @@ pub fn check_anchors(text: &str, file: usize) -> Result<()> {
 }
 
 /// What probably caused a syntax error on this line.
-pub fn likely_slip(text: &str, line: usize) -> Option<&'static str> {
+pub fn likely_mistake(text: &str, line: usize) -> Option<&'static str> {
     let here = text.lines().nth(line.checked_sub(1)?)?;
     let above = line.checked_sub(2).and_then(|index| text.lines().nth(index)).unwrap_or_default();
-    let slips = [
+    let mistakes = [
         (here.trim_start_matches(' ').starts_with('\t'), "indent with spaces, not tabs"),
         (here.starts_with("```"), "remove the code fence"),
         ([here, above].concat().contains(NO_BREAK_SPACE), "this line or the one above holds a no-break space (U+00A0)"),
         (here.contains("{{") || here.contains("{%"), "put a template in quotes"),
         (here.contains(" >=") || here.contains(" *"), "put a value that starts with `>` or `*` in quotes"),
     ];
-    slips.into_iter().find_map(|(seen, advice)| seen.then_some(advice))
+    mistakes.into_iter().find_map(|(seen, advice)| seen.then_some(advice))
 }

@@ -10,14 +10,14 @@ use super::keys::WHERE;
 use super::limits::{Budget, VALUE_OVERHEAD};
 use super::node::{Entry, Field, Mapping, Node};
 use super::template::{Context, Templates, is_template};
-use super::variables::{Leaf, Names, has, values_of};
+use super::variables::{Leaf, Names, has_value, values_of};
 use crate::model::catalog;
 use crate::model::cell::Vars;
 use crate::model::check_id::CheckGlob;
 
-/// What validating a new glob or regular expression costs, in steps.
+/// The steps that it takes to validate a new glob or regular expression.
 const PATTERN_STEPS: usize = 400;
-/// What a compiled glob takes for each of its characters.
+/// The memory that a compiled glob takes for each of its characters.
 const GLOB_BYTES: usize = 32;
 
 /// What the scopes of all cells have in common.
@@ -28,11 +28,11 @@ pub struct Shared<'a> {
     pub folder: &'a Path,
     globs: RefCell<HashMap<String, CheckGlob>>,
     regexes: RefCell<HashSet<String>>,
-    wheres: RefCell<BTreeMap<Place, Usage>>,
+    wheres: RefCell<BTreeMap<Place, WhereUsage>>,
 }
 
-/// What has become of one `where` so far.
-struct Usage {
+/// The variables that one `where` names, and whether it has matched a cell yet.
+struct WhereUsage {
     paths: Vec<String>,
     matched: bool,
 }
@@ -47,7 +47,7 @@ impl<'a> Shared<'a> {
         Scope { shared: self, context, id: names.id(leaves), names, leaves }
     }
 
-    /// An entry that applies nowhere is a typo, and would drop a check without a word.
+    /// An entry that applies nowhere is a typo, and would silently drop a check.
     pub fn check_every_where_matched(&self, cells: &[Vars]) -> Result<()> {
         let wheres = self.wheres.borrow();
         let Some((place, usage)) = wheres.iter().find(|(_, usage)| !usage.matched) else { return Ok(()) };
@@ -66,7 +66,7 @@ pub struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    /// A problem that other cells may not have.
+    /// A problem that names this cell, since other cells may not have it.
     pub fn problem(&self, place: Place, cause: String) -> Problem {
         place.problem(if self.id.is_empty() { cause } else { format!("{cause} (in the cell {})", self.id) })
     }
@@ -77,7 +77,7 @@ impl Scope<'_> {
         if text.contains('\0') {
             return Err(node.place.problem("a value cannot hold a NUL character"));
         }
-        self.shared.budget.hold(text.len() + VALUE_OVERHEAD, node.place)?;
+        self.shared.budget.add_bytes(text.len() + VALUE_OVERHEAD, node.place)?;
         Ok(text)
     }
 
@@ -111,11 +111,11 @@ impl Scope<'_> {
     pub fn glob(&self, node: &Node) -> Result<CheckGlob> {
         let text = self.text(node)?;
         let text = text.trim();
-        self.shared.budget.hold(text.len() * GLOB_BYTES, node.place)?;
+        self.shared.budget.add_bytes(text.len() * GLOB_BYTES, node.place)?;
         if let Some(glob) = self.shared.globs.borrow().get(text) {
             return Ok(glob.clone());
         }
-        self.shared.budget.work(PATTERN_STEPS, node.place)?;
+        self.shared.budget.add_steps(PATTERN_STEPS, node.place)?;
         let glob = catalog::parse_glob(text).map_err(|cause| self.value_problem(node, cause))?;
         self.shared.globs.borrow_mut().insert(text.to_owned(), glob.clone());
         Ok(glob)
@@ -128,7 +128,7 @@ impl Scope<'_> {
             return Err(self.value_problem(node, "an empty pattern would match any output".to_owned()));
         }
         if self.shared.regexes.borrow_mut().insert(text.clone()) {
-            self.shared.budget.work(PATTERN_STEPS, node.place)?;
+            self.shared.budget.add_steps(PATTERN_STEPS, node.place)?;
             regex::Regex::new(&text).map_err(|error| {
                 // The lines before the last draw the pattern, with a caret under it.
                 let reason = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
@@ -143,7 +143,7 @@ impl Scope<'_> {
             if key.is_empty() || key.contains(['=', '\0']) {
                 return Err(place.problem(format!("`{key}` cannot be the name of an environment variable")));
             }
-            self.shared.budget.hold(key.len() + VALUE_OVERHEAD, *place)?;
+            self.shared.budget.add_bytes(key.len() + VALUE_OVERHEAD, *place)?;
             Ok((key.to_string(), self.text(value)?.into_owned()))
         };
         field.entries()?.iter().map(variable).collect()
@@ -153,27 +153,27 @@ impl Scope<'_> {
     pub fn entries<'n, T: Mapping<'n>>(&self, list: Field<'n>) -> Result<Vec<(&'n Node, T)>> {
         let mut kept = Vec::new();
         for entry in list.items() {
-            self.shared.budget.work(1, entry.place)?;
+            self.shared.budget.add_steps(1, entry.place)?;
             if entry.is_map() {
                 entry.check_keys(&[T::KEYS, &[WHERE]].concat())?;
             }
-            if entry.get(WHERE).map_or(Ok(true), |condition| self.meets(condition))? {
+            if entry.get(WHERE).map_or(Ok(true), |condition| self.matches_where(condition))? {
                 kept.push((entry, T::of(entry)));
             }
         }
         Ok(kept)
     }
 
-    fn meets(&self, condition: &Node) -> Result<bool> {
+    fn matches_where(&self, condition: &Node) -> Result<bool> {
         let mut paths = Vec::new();
-        let met = self.meets_all(condition, "", &mut paths)?;
-        let new = || Usage { paths: paths.into_iter().map(str::to_owned).collect(), matched: false };
+        let met = self.matches_all(condition, "", &mut paths)?;
+        let new = || WhereUsage { paths: paths.into_iter().map(str::to_owned).collect(), matched: false };
         self.shared.wheres.borrow_mut().entry(condition.place).or_insert_with(new).matched |= met;
         Ok(met)
     }
 
-    /// Goes on after a miss, so that every key is checked and lands in `paths`.
-    fn meets_all<'s>(&'s self, condition: &Node, prefix: &str, paths: &mut Vec<&'s str>) -> Result<bool> {
+    /// Continues after a mismatch, so that every key is validated and added to `paths`.
+    fn matches_all<'s>(&'s self, condition: &Node, prefix: &str, paths: &mut Vec<&'s str>) -> Result<bool> {
         if condition.entries()?.is_empty() {
             return Err(condition.place.problem("`where` needs at least one variable and its value"));
         }
@@ -181,16 +181,16 @@ impl Scope<'_> {
         for Entry { key, place, value } in condition.entries()? {
             let key = [prefix, key].concat();
             if value.is_map() {
-                met &= self.meets_all(value, &format!("{key}."), paths)?;
+                met &= self.matches_all(value, &format!("{key}."), paths)?;
                 continue;
             }
             let path = self.names.resolve(&key).map_err(|cause| place.problem(cause))?;
             paths.push(path);
             let choices = if value.as_text().is_some() { std::slice::from_ref(value) } else { value.items() };
-            self.shared.budget.work(1 + choices.len(), *place)?;
+            self.shared.budget.add_steps(1 + choices.len(), *place)?;
             let mut any = false;
             for choice in choices {
-                any |= has(self.leaves, path, &self.shared.templates.render(choice, &self.context)?);
+                any |= has_value(self.leaves, path, &self.shared.templates.render(choice, &self.context)?);
             }
             met &= any;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::variables::{Names, has, leaves, values_of};
+use super::variables::{Names, has_value, leaves, values_of};
 use crate::model::cell::Cell;
 
 /// For each cell, whether it has one of the values given for every key.
@@ -18,7 +18,7 @@ pub fn select(cells: &[Cell], only: &[(String, String)]) -> Result<Vec<bool>, St
     }
     let is_wanted = |vars| {
         let leaves = leaves(vars);
-        wanted.iter().all(|(path, values)| values.iter().any(|value| has(&leaves, path, value)))
+        wanted.iter().all(|(path, values)| values.iter().any(|value| has_value(&leaves, path, value)))
     };
     let selected: Vec<_> = vars().map(is_wanted).collect();
     if !selected.contains(&true) {

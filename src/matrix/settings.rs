@@ -75,7 +75,7 @@ fn base(file: &File, secrets: &[String], scope: &Scope) -> Result<Option<Base>> 
 /// Parses a variable that has a meaning of its own. It is already filled in.
 fn variable<T>(scope: &Scope, name: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>> {
     let Some(node) = scope.context.get(name) else { return Ok(None) };
-    let text = node.as_text().ok_or_else(|| node.is_not(&format!("a single value for the variable `{name}`")))?;
+    let text = node.as_text().ok_or_else(|| node.wrong_type(&format!("a single value for the variable `{name}`")))?;
     parse(text.trim()).map(Some).map_err(|cause| node.place.problem(format!("{name}: {cause}")))
 }
 

@@ -78,7 +78,7 @@ impl<'a> Templates<'a> {
 
     /// A scalar's text, filled in.
     pub fn render<'n>(&self, node: &'n Node, context: &Context) -> Result<Cow<'n, str>> {
-        let text = node.as_text().ok_or_else(|| node.is_not("a single value"))?;
+        let text = node.as_text().ok_or_else(|| node.wrong_type("a single value"))?;
         if is_template(text) { self.run(text, node.place, context).map(Cow::Owned) } else { Ok(Cow::Borrowed(text)) }
     }
 
@@ -109,20 +109,20 @@ impl<'a> Templates<'a> {
             return Err(place.problem(format!("this template gives more than {} KiB", RENDERED_BYTES >> 10)));
         }
         let steps = rendered.state().fuel_levels().map_or(0, |(used, _)| used as usize);
-        self.budget.work(steps + START_STEPS, place)?;
-        self.budget.hold(rendered.output().len(), place)?;
+        self.budget.add_steps(steps + START_STEPS, place)?;
+        self.budget.add_bytes(rendered.output().len(), place)?;
         Ok(rendered.into_output())
     }
 }
 
-/// What starting a template costs, in the time of its instructions.
+/// Starting a template takes as long as this many of its instructions.
 const START_STEPS: usize = 5;
 
 pub fn is_template(text: &str) -> bool {
     text.contains("{{") || text.contains("{%")
 }
 
-pub fn holds_template(node: &Node) -> bool {
+pub fn has_template(node: &Node) -> bool {
     node.texts().iter().any(|(text, _)| is_template(text))
 }
 

@@ -8,7 +8,7 @@ use strum::VariantArray;
 
 use super::error::unknown;
 
-/// Far beyond any run, and far below what overflows an `Instant`.
+/// Longer than any run, and too short to overflow an `Instant`.
 const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// `90s`, `1h 30m`, or a bare number of seconds.
@@ -75,7 +75,7 @@ pub fn parse_command_name(text: &str) -> Result<String, String> {
     Ok(text.to_owned())
 }
 
-/// Catches what an empty variable or a slip leaves in a reference. The engine is the judge of the rest.
+/// Refuses a stray character or a missing part, such as an empty variable leaves. The engine checks the rest.
 pub fn parse_image(text: &str) -> Result<String, String> {
     let text = parse_line(text)?;
     if let Some(stray) = text.chars().find(|c| !c.is_ascii_alphanumeric() && !"._-/:@[]".contains(*c)) {

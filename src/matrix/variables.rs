@@ -41,7 +41,7 @@ fn text(value: &Value) -> String {
 }
 
 /// Whether the variable at `path` has this value, in any case. One that the cell lacks is empty.
-pub fn has(leaves: &[Leaf], path: &str, value: &str) -> bool {
+pub fn has_value(leaves: &[Leaf], path: &str, value: &str) -> bool {
     leaves.iter().find(|leaf| leaf.path == path).map_or("", |leaf| &leaf.text).eq_ignore_ascii_case(value)
 }
 

@@ -1,7 +1,7 @@
 //! YAML, and so JSON, to [`Node`]s. The only user of `serde_yaml`.
 //!
 //! That crate reads `12.10` as 12.1 unless it is asked for a string, and only a scalar may be asked. So one pass
-//! surveys the document's shape, and a second one transcribes its scalars.
+//! reads the document's shape, and a second one reads the text of its scalars.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -12,7 +12,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, IgnoredAny, Map
 use super::error::{Place, Problem, Result, short_line};
 use super::limits::{DEPTH, EXPANDED_BYTES, NODES};
 use super::node::{Entry, Kind, Node};
-use super::scan::{NO_BREAK_SPACE, check_anchors, check_brackets, likely_slip, too_deep};
+use super::scan::{NO_BREAK_SPACE, check_anchors, check_brackets, likely_mistake, too_deep};
 use super::surrogates;
 
 const RETYPE_SPACE: &str = "this line holds a no-break space (U+00A0); type an ordinary space in its place";
@@ -22,13 +22,13 @@ pub fn parse(text: &str, file: usize) -> Result<Node> {
     check_brackets(text, file)?;
     check_anchors(text, file)?;
     let text = &*surrogates::hide(text);
-    let mut tally = Tally::default();
-    let read = survey(text, &mut tally).and_then(|mut documents| {
+    let mut counts = Counts::default();
+    let read = shapes(text, &mut counts).and_then(|mut documents| {
         let mut pairs = documents.iter_mut().zip(serde_yaml::Deserializer::from_str(text));
-        pairs.try_for_each(|(raw, document)| Transcript(raw).deserialize(document))?;
+        pairs.try_for_each(|(raw, document)| TextPass(raw).deserialize(document))?;
         Ok(documents)
     });
-    let documents = read.map_err(|error| explain(error, tally.refusal, text, file))?;
+    let documents = read.map_err(|error| explain(error, counts.refusal, text, file))?;
     // A `---` with nothing after it starts an empty document.
     let mut documents = documents.into_iter().filter(|raw| !matches!(raw.shape, Shape::Null));
     match (documents.next(), documents.next()) {
@@ -41,16 +41,18 @@ pub fn parse(text: &str, file: usize) -> Result<Node> {
 
 /// The line on which the node with this number starts.
 pub fn line_of(text: &str, number: usize) -> Option<usize> {
-    let error = survey(&surrogates::hide(text), &mut Tally { stop_at: Some(number), ..Tally::default() }).err()?;
+    let error = shapes(&surrogates::hide(text), &mut Counts { stop_at: Some(number), ..Counts::default() }).err()?;
     Some(error.location()?.line())
 }
 
 /// The shape of each document.
-fn survey(text: &str, tally: &mut Tally) -> serde_yaml::Result<Vec<Raw>> {
-    serde_yaml::Deserializer::from_str(text).map(|document| Survey { tally, depth: 0 }.deserialize(document)).collect()
+fn shapes(text: &str, counts: &mut Counts) -> serde_yaml::Result<Vec<RawNode>> {
+    serde_yaml::Deserializer::from_str(text)
+        .map(|document| ShapePass { counts, depth: 0 }.deserialize(document))
+        .collect()
 }
 
-/// Adds the likely cause to the parser's own words.
+/// Adds the likely cause to the parser's message.
 fn explain(error: serde_yaml::Error, refusal: Option<String>, text: &str, file: usize) -> Problem {
     let line = error.location().map(|location| location.line());
     let place = Place::File { file, line };
@@ -60,7 +62,7 @@ fn explain(error: serde_yaml::Error, refusal: Option<String>, text: &str, file: 
     if error.to_string().contains("repetition limit") {
         return place.problem("aliases expand to more than 100 times the size of the file");
     }
-    place.problem("not valid YAML").caused_by(SyntaxError(error, line.and_then(|line| likely_slip(text, line))))
+    place.problem("not valid YAML").caused_by(SyntaxError(error, line.and_then(|line| likely_mistake(text, line))))
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -68,7 +70,7 @@ fn explain(error: serde_yaml::Error, refusal: Option<String>, text: &str, file: 
 struct SyntaxError(serde_yaml::Error, Option<&'static str>);
 
 /// A node before its merge keys are applied.
-struct Raw {
+struct RawNode {
     number: usize,
     shape: Shape,
 }
@@ -76,11 +78,11 @@ struct Raw {
 enum Shape {
     Null,
     Scalar(String),
-    List(Vec<Raw>),
-    Map(Vec<(Raw, Raw)>),
+    List(Vec<RawNode>),
+    Map(Vec<(RawNode, RawNode)>),
 }
 
-impl Raw {
+impl RawNode {
     fn into_node(self, file: usize) -> Result<Node> {
         let kind = match self.shape {
             Shape::Null => Kind::Null,
@@ -95,7 +97,7 @@ impl Raw {
     }
 }
 
-/// Refuses the slips that YAML reads as a strange key, where a variable would be lost without a word.
+/// Refuses the mistakes that YAML reads as a strange key, which would silently lose a variable.
 fn entry(Node { place, kind }: Node, value: Node) -> Result<Entry> {
     match kind {
         Kind::Text(key) if key.contains(NO_BREAK_SPACE) => Err(place.problem(RETYPE_SPACE)),
@@ -128,7 +130,7 @@ fn merge(entries: &[Entry]) -> Result<Vec<Entry>> {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Counts {
     nodes: usize,
     bytes: usize,
     stop_at: Option<usize>,
@@ -137,59 +139,59 @@ struct Tally {
 }
 
 /// The first pass: numbers the nodes, records their shape and applies the limits.
-struct Survey<'a> {
-    tally: &'a mut Tally,
+struct ShapePass<'a> {
+    counts: &'a mut Counts,
     depth: usize,
 }
 
-impl Survey<'_> {
+impl ShapePass<'_> {
     fn refuse<T, E: de::Error>(&mut self, cause: String) -> Result<T, E> {
-        Err(E::custom(self.tally.refusal.insert(cause)))
+        Err(E::custom(self.counts.refusal.insert(cause)))
     }
 
     fn count<E: de::Error>(&mut self, bytes: usize) -> Result<usize, E> {
-        self.tally.nodes += 1;
-        self.tally.bytes += bytes;
-        if self.tally.stop_at == Some(self.tally.nodes) {
+        self.counts.nodes += 1;
+        self.counts.bytes += bytes;
+        if self.counts.stop_at == Some(self.counts.nodes) {
             Err(E::custom("found"))
         } else if self.depth > DEPTH {
             self.refuse(too_deep())
-        } else if self.tally.nodes > NODES {
+        } else if self.counts.nodes > NODES {
             self.refuse(format!("the file holds more than {NODES} values once its aliases are expanded"))
-        } else if self.tally.bytes > EXPANDED_BYTES {
+        } else if self.counts.bytes > EXPANDED_BYTES {
             self.refuse(format!("the file holds more than {} MiB once its aliases are expanded", EXPANDED_BYTES >> 20))
         } else {
-            Ok(self.tally.nodes)
+            Ok(self.counts.nodes)
         }
     }
 
-    fn scalar<E: de::Error>(mut self, bytes: usize) -> Result<Raw, E> {
-        Ok(Raw { number: self.count(bytes)?, shape: Shape::Scalar(String::new()) })
+    fn scalar<E: de::Error>(mut self, bytes: usize) -> Result<RawNode, E> {
+        Ok(RawNode { number: self.count(bytes)?, shape: Shape::Scalar(String::new()) })
     }
 
-    fn child(&mut self) -> Survey<'_> {
-        Survey { tally: self.tally, depth: self.depth + 1 }
+    fn child(&mut self) -> ShapePass<'_> {
+        ShapePass { counts: self.counts, depth: self.depth + 1 }
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Survey<'_> {
-    type Value = Raw;
+impl<'de> DeserializeSeed<'de> for ShapePass<'_> {
+    type Value = RawNode;
 
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Raw, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<RawNode, D::Error> {
         deserializer.deserialize_any(self)
     }
 }
 
 macro_rules! visit_as_scalar {
     ($($method:ident($type:ty)),*) => {
-        $(fn $method<E: de::Error>(self, _: $type) -> Result<Raw, E> {
+        $(fn $method<E: de::Error>(self, _: $type) -> Result<RawNode, E> {
             self.scalar(0)
         })*
     };
 }
 
-impl<'de> Visitor<'de> for Survey<'_> {
-    type Value = Raw;
+impl<'de> Visitor<'de> for ShapePass<'_> {
+    type Value = RawNode;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a value")
@@ -204,45 +206,45 @@ impl<'de> Visitor<'de> for Survey<'_> {
         visit_f64(f64)
     );
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Raw, E> {
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<RawNode, E> {
         self.scalar(text.len())
     }
 
-    fn visit_unit<E: de::Error>(mut self) -> Result<Raw, E> {
-        Ok(Raw { number: self.count(0)?, shape: Shape::Null })
+    fn visit_unit<E: de::Error>(mut self) -> Result<RawNode, E> {
+        Ok(RawNode { number: self.count(0)?, shape: Shape::Null })
     }
 
-    fn visit_none<E: de::Error>(self) -> Result<Raw, E> {
+    fn visit_none<E: de::Error>(self) -> Result<RawNode, E> {
         self.visit_unit()
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut seq: A) -> Result<Raw, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut seq: A) -> Result<RawNode, A::Error> {
         let number = self.count(0)?;
         let mut items = Vec::new();
         while let Some(item) = seq.next_element_seed(self.child())? {
             items.push(item);
         }
-        Ok(Raw { number, shape: Shape::List(items) })
+        Ok(RawNode { number, shape: Shape::List(items) })
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Raw, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<RawNode, A::Error> {
         let number = self.count(0)?;
         let mut pairs = Vec::new();
         while let Some(key) = map.next_key_seed(self.child())? {
             pairs.push((key, map.next_value_seed(self.child())?));
         }
-        Ok(Raw { number, shape: Shape::Map(pairs) })
+        Ok(RawNode { number, shape: Shape::Map(pairs) })
     }
 
-    fn visit_enum<A: EnumAccess<'de>>(mut self, _: A) -> Result<Raw, A::Error> {
+    fn visit_enum<A: EnumAccess<'de>>(mut self, _: A) -> Result<RawNode, A::Error> {
         self.refuse("YAML tags are not supported; put a value that starts with `!` in quotes".to_owned())
     }
 }
 
 /// The second pass: fills in each scalar's text.
-struct Transcript<'a>(&'a mut Raw);
+struct TextPass<'a>(&'a mut RawNode);
 
-impl<'de> DeserializeSeed<'de> for Transcript<'_> {
+impl<'de> DeserializeSeed<'de> for TextPass<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -254,7 +256,7 @@ impl<'de> DeserializeSeed<'de> for Transcript<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Transcript<'_> {
+impl<'de> Visitor<'de> for TextPass<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -263,11 +265,11 @@ impl<'de> Visitor<'de> for Transcript<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<(), A::Error> {
         let Shape::List(items) = &mut self.0.shape else { return Ok(()) };
-        items.iter_mut().try_for_each(|item| seq.next_element_seed(Transcript(item)).map(drop))
+        items.iter_mut().try_for_each(|item| seq.next_element_seed(TextPass(item)).map(drop))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let Shape::Map(pairs) = &mut self.0.shape else { return Ok(()) };
-        pairs.iter_mut().try_for_each(|(key, value)| map.next_entry_seed(Transcript(key), Transcript(value)).map(drop))
+        pairs.iter_mut().try_for_each(|(key, value)| map.next_entry_seed(TextPass(key), TextPass(value)).map(drop))
     }
 }

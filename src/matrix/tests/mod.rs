@@ -57,11 +57,11 @@ fn refusal(content: impl AsRef<[u8]>) -> MatrixError {
 /// Each row is a file, the line to be blamed, and a part of the cause.
 #[track_caller]
 fn assert_refused(rows: &[(&str, usize, &str)]) {
-    let misjudged = |&(content, line, cause): &(&str, usize, &str)| match load_with(content, &[]) {
+    let mismatch = |&(content, line, cause): &(&str, usize, &str)| match load_with(content, &[]) {
         Err(error) if error.line == Some(line) && chain(&error).contains(cause) => None,
         Err(error) => Some(format!("{content:?}\n  wanted {line}: {cause}\n  got {error}")),
         Ok(_) => Some(format!("{content:?}\n  was accepted")),
     };
-    let wrong: Vec<_> = rows.iter().filter_map(misjudged).collect();
+    let wrong: Vec<_> = rows.iter().filter_map(mismatch).collect();
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }

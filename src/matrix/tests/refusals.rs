@@ -3,7 +3,7 @@
 use super::assert_refused;
 
 #[test]
-fn slips_in_yaml() {
+fn mistakes_in_yaml() {
     assert_refused(&[
         ("image: ml\nmatrix:\n\tcuda: [12]", 3, "indent with spaces"),
         ("image: a\nname: b\nimage: c", 3, "duplicate key `image`"),
