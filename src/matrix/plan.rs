@@ -44,7 +44,8 @@ pub fn plan(sources: &mut Sources, path: &Path, flags: &[(String, String)]) -> R
     check_flags(flags, file.vars.entries()?, &rows, &templates)?;
 
     let name = match file.name.get() {
-        Some(node) => values::parse_line(&templates.render(node, &context)?).map_err(|why| node.place.problem(why))?,
+        Some(node) => values::parse_line(&templates.render(node, &context)?)
+            .map_err(|why| node.place.problem(format!("name: {why}")))?,
         None => path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
     };
     let cells = cells(&file, &name, &rows, &context, Shared::new(&templates, &budget, &folder))?;

@@ -62,6 +62,7 @@ pub fn likely_mistake(text: &str, line: usize) -> Option<&'static str> {
     let mistakes = [
         (here.trim_start_matches(' ').starts_with('\t'), "indent with spaces, not tabs"),
         (here.starts_with("```"), "remove the code fence"),
+        ([here, above].iter().any(|line| line.trim_start().starts_with("//")), "start a comment with `#`, not `//`"),
         ([here, above].concat().contains(NO_BREAK_SPACE), "this line or the one above holds a no-break space (U+00A0)"),
         (here.contains("{{") || here.contains("{%"), "put a template in quotes"),
         (here.contains(" >=") || here.contains(" *"), "put a value that starts with `>` or `*` in quotes"),
