@@ -23,7 +23,7 @@ image: ml:${{ matrix.cuda-version | nodots }}-${{matrix.s.py-tag}}-{{ matrix.s.l
 #[test]
 fn shell_syntax_survives_in_a_template() {
     let file = "image: ml\nvars: {a: '<&>'}\ncommands: [{name: c, run: \"${#x} ${y} {{ a }} {{ '{{' }} b.html\\n\"}]";
-    assert_eq!(cells(file)[0].commands[0].argv[2], "${#x} ${y} <&> {{ b.html\n");
+    assert_eq!(cells(file)[0].commands[0].argv[3], "${#x} ${y} <&> {{ b.html\n");
 }
 
 #[test]
