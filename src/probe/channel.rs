@@ -25,8 +25,6 @@ pub struct Assignment {
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     pub id: CheckId,
-    /// The later check that this one is rehearsed for, if it is.
-    pub goal: Option<CheckId>,
     /// The GPU, if `driver/init` has found it by now.
     pub device: Option<Device>,
 }

@@ -9,7 +9,6 @@ use super::bindings::driver::{Driver, Gpu};
 use super::bindings::library::Library;
 use super::bindings::{os, versions};
 use super::channel::{self, Assignment, Reply};
-use crate::model::check_id::CheckId;
 use crate::model::component::Component;
 use crate::model::device::Device;
 use crate::model::environment::{Environment, Stack, StackKind};
@@ -25,13 +24,11 @@ pub struct Context {
     gpu: Cell<Option<Gpu>>,
     /// What the supervisor knew of the GPU when it handed over the check.
     pub device: Option<Device>,
-    /// The later check that this one is rehearsed for, if it is.
-    pub goal: Option<CheckId>,
 }
 
 impl Context {
     pub fn new(assignment: Assignment, socket: UnixStream) -> Self {
-        Self { assignment, socket, gpu: Cell::new(None), device: None, goal: None }
+        Self { assignment, socket, gpu: Cell::new(None), device: None }
     }
 
     pub fn plan(&self) -> &Plan {

@@ -21,8 +21,8 @@ pub fn run() -> io::Result<()> {
     let assignment = serde_json::from_str(&lines.next().ok_or(io::ErrorKind::UnexpectedEof)??)?;
     let (mut context, mut checks) = (Context::new(assignment, socket), Checks::default());
     for line in lines {
-        let Request { id, goal, device } = serde_json::from_str(&line?)?;
-        (context.goal, context.device) = (goal, device);
+        let Request { id, device } = serde_json::from_str(&line?)?;
+        context.device = device;
         let (Ok(outcome) | Err(outcome)) = checks.run(&id, &context);
         // What a command leaves running ends with its worker.
         let sound = id.group() != "command" && (outcome.succeeded() || !context.is_poisoned());

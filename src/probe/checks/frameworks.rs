@@ -18,7 +18,7 @@ use crate::model::version::Version;
 use crate::probe::bindings::versions;
 use crate::probe::context::{Checked, Context};
 use crate::probe::oracle::frameworks::{Problem, patterns, problem};
-use crate::probe::python::{Answer, COMPILE_AHEAD, Python, script_of};
+use crate::probe::python::{Answer, Python, script_of};
 use crate::probe::schedule::{Mobility, Planned};
 
 /// The libraries whose mapped copies are always reported.
@@ -144,8 +144,7 @@ impl Framework {
             None => {
                 context.step(format!("importing {framework}"));
                 let mut python = Python::start(context)?;
-                let for_torchvision = context.goal == Some(frameworks::id(Component::Torch, TORCHVISION));
-                let answer = python.load(for_torchvision.then_some(COMPILE_AHEAD), script_of(framework))?;
+                let answer = python.load(script_of(framework))?;
                 self.build = answer.facts;
                 self.mapped.extend(answer.mapped);
                 context.step("");

@@ -28,7 +28,7 @@ pub fn planned(plan: &Plan, environment: &Environment) -> Vec<Planned> {
 pub fn run(id: &CheckId, context: &Context) -> Checked<Outcome> {
     let module = if id.as_str() == TENSORRT_PYTHON { "tensorrt" } else { id.case() };
     let mut python = Python::start(context)?;
-    python.load(None, IMPORTS)?;
+    python.load(IMPORTS)?;
     let answer = python.call("import_module", json!({"variant": module}), &[])?;
     if id.as_str() == TENSORRT_PYTHON {
         return Ok(against_library(&answer));

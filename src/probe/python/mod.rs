@@ -1,8 +1,5 @@
 //! A conversation with the image's own Python, which runs `scripts/harness.py` and one script.
 
-#[cfg(test)]
-mod tests;
-
 use std::collections::BTreeMap;
 use std::env;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -36,14 +33,9 @@ pub fn script_of(framework: Component) -> &'static str {
 }
 
 pub const IMPORTS: &str = include_str!("scripts/run_import.py");
-pub const COMPILE_AHEAD: &str = include_str!("scripts/compile_ahead.py");
 
-/// Several frameworks share the machine. None may take the GPU's memory beforehand, or have NumPy's idle threads spin.
-const SETTINGS: [(&str, &str); 3] = [
-    ("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
-    ("TF_FORCE_GPU_ALLOW_GROWTH", "true"),
-    ("OPENBLAS_THREAD_TIMEOUT", "4"),
-];
+/// Several frameworks share the GPU, so none may reserve all of its memory at start-up.
+const SETTINGS: [(&str, &str); 2] = [("XLA_PYTHON_CLIENT_PREALLOCATE", "false"), ("TF_FORCE_GPU_ALLOW_GROWTH", "true")];
 
 /// The harness's reply to any request.
 #[derive(Default, Deserialize)]
@@ -86,9 +78,9 @@ impl Python {
         Ok(Self { child, socket: BufReader::new(socket) })
     }
 
-    /// Runs a script, which imports its framework. A prelude runs before it, with names of its own.
-    pub fn load(&mut self, prelude: Option<&str>, source: &str) -> Checked<Answer> {
-        self.call("load", json!({"prelude": prelude.unwrap_or_default(), "source": source}), &[])
+    /// Runs a script, which imports its framework.
+    pub fn load(&mut self, source: &str) -> Checked<Answer> {
+        self.call("load", json!({"source": source}), &[])
     }
 
     /// Calls one of the script's functions. `settings` is a JSON object.

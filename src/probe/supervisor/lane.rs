@@ -49,7 +49,7 @@ impl<'a> Lane<'a> {
     /// Runs a check, and says when it began.
     fn time(&mut self, check: &Planned) -> (Instant, Seen) {
         let supervisor = self.supervisor;
-        (Instant::now(), self.ask(&check.id, None, check.timeout(&supervisor.plan), |reply| supervisor.hear(reply)))
+        (Instant::now(), self.ask(&check.id, check.timeout(&supervisor.plan), |reply| supervisor.hear(reply)))
     }
 
     /// Returns when `check` can run. The error is its result, where it cannot.
@@ -81,23 +81,23 @@ impl<'a> Lane<'a> {
         let (driver, needs): (Vec<_>, Vec<_>) = check.needs.iter().cloned().partition(|id| id.as_str() == DRIVER_INIT);
         let (on_gpu, off_gpu): (Vec<&Planned>, Vec<_>) =
             needs.iter().map(|id| checks[id]).partition(|it| it.may_use_gpu());
-        off_gpu.iter().try_for_each(|need| self.rehearse(&need.id, check, need.timeout(plan)))?;
+        off_gpu.iter().try_for_each(|need| self.rehearse(&need.id, need.timeout(plan)))?;
         if !board.has_all(&driver) && self.queue.job.stack.is_some() {
-            self.rehearse(&CheckId::new(DRIVER_OPEN), check, checks[&driver[0]].timeout(plan))?;
+            self.rehearse(&CheckId::new(DRIVER_OPEN), checks[&driver[0]].timeout(plan))?;
         }
         if on_gpu.is_empty() || board.wait_for(&driver).is_some() || !board.has_a_seat_for_all() {
             return Ok(());
         }
         self.seat.get_or_insert_with(|| board.take_seat());
-        on_gpu.iter().try_for_each(|need| self.rehearse(&need.id, check, need.timeout(plan)))
+        on_gpu.iter().try_for_each(|need| self.rehearse(&need.id, need.timeout(plan)))
     }
 
     /// The lane that reports on the check has what it says and prints.
-    fn rehearse(&mut self, id: &CheckId, goal: &Planned, timeout: Duration) -> Result<(), Seen> {
+    fn rehearse(&mut self, id: &CheckId, timeout: Duration) -> Result<(), Seen> {
         if self.worker.as_ref().is_some_and(|(_, done)| done.contains(id)) {
             return Ok(());
         }
-        let (outcome, output) = self.ask(id, Some(goal.id.clone()), timeout, drop);
+        let (outcome, output) = self.ask(id, timeout, drop);
         if outcome.succeeded() {
             return Ok(());
         }
@@ -106,13 +106,13 @@ impl<'a> Lane<'a> {
     }
 
     /// Lets the worker go if it died, hung or poisoned its context, so that a fresh one takes the rest.
-    fn ask(&mut self, id: &CheckId, goal: Option<CheckId>, timeout: Duration, on_reply: impl FnMut(Reply)) -> Seen {
+    fn ask(&mut self, id: &CheckId, timeout: Duration, on_reply: impl FnMut(Reply)) -> Seen {
         let start = || self.supervisor.start_worker(self.queue.job).map(|worker| (worker, Vec::new()));
         let (mut worker, mut done) = match self.worker.take().map_or_else(start, Ok) {
             Ok(worker) => worker,
             Err(error) => return (Outcome::Unable(format!("cannot start a worker process: {error}")), String::new()),
         };
-        let request = Request { id: id.clone(), goal, device: self.supervisor.board.device() };
+        let request = Request { id: id.clone(), device: self.supervisor.board.device() };
         let (outcome, sound) = worker.run(&request, timeout, on_reply);
         let output = worker.take_output();
         done.push(id.clone());

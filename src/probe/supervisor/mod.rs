@@ -31,13 +31,6 @@ use worker_handle::WorkerHandle;
 
 /// The driver ends a cell at its timeout. The probe ends itself this much later, in case the driver is gone.
 const GRACE: Duration = Duration::from_secs(30);
-/// For the native checks, where the image does not set them.
-const NATIVE_DEFAULTS: [(&str, &str); 2] = [
-    // Most of a context's start goes on making its work queues. A native check has one stream, so one queue serves.
-    ("CUDA_DEVICE_MAX_CONNECTIONS", "1"),
-    // TensorRT's builder fills gigabytes, which takes fewer faults in huge pages.
-    ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
-];
 
 pub fn run() -> io::Result<()> {
     let program = env::current_exe()?;
@@ -138,16 +131,10 @@ impl Supervisor<'_> {
     }
 
     fn start_worker(&self, job: &Job) -> io::Result<WorkerHandle> {
-        let mut variables = Vec::new();
-        if let Some(stack) = &job.stack {
-            if !stack.search_first.is_empty() {
-                variables.push(("LD_LIBRARY_PATH", ahead_of("LD_LIBRARY_PATH", &stack.search_first)));
-            }
-            let unset = NATIVE_DEFAULTS.into_iter().filter(|(name, _)| env::var_os(name).is_none());
-            variables.extend(unset.map(|(name, value)| (name, value.into())));
-        }
+        let first = job.stack.as_ref().map(|stack| &stack.search_first).filter(|dirs| !dirs.is_empty());
+        let library_path = first.map(|dirs| ahead_of("LD_LIBRARY_PATH", dirs));
         let assignment =
             Assignment { plan: self.plan.clone(), environment: self.environment.clone(), stack: job.stack.clone() };
-        WorkerHandle::start(&self.program, variables, &assignment)
+        WorkerHandle::start(&self.program, library_path, &assignment)
     }
 }

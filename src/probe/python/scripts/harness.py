@@ -91,11 +91,10 @@ def mapped_libraries() -> dict[str, tuple[str, list[int]]]:
     return found
 
 
-def load(source: str, prelude: str, script: dict[str, Any]) -> Result:
+def load(source: str, script: dict[str, Any]) -> Result:
     linecache.cache["gpuvet"] = (len(source), None, source.splitlines(True), "gpuvet")
     # A source tree in the working folder must not stand in for the installed framework.
     sys.path[:] = [folder for folder in sys.path if folder]
-    exec(prelude, {"__name__": "__main__"})  # noqa: S102
     exec(compile(source, "gpuvet", "exec"), script)  # noqa: S102
     return Result(facts=script["describe"]())
 
@@ -103,7 +102,7 @@ def load(source: str, prelude: str, script: dict[str, Any]) -> Result:
 def answer(request: dict[str, Any], inputs: list[Tensor], script: dict[str, Any]) -> tuple[dict[str, Any], list[bytes]]:
     try:
         if request["function"] == "load":
-            result = load(request["source"], request["prelude"], script)
+            result = load(request["source"], script)
         else:
             settings = (request.get("dtype", ""), request.get("variant", ""), request.get("sm", 0))
             result = script[request["function"]](Job(inputs, *settings, request.get("has_tensorrt", False)))
