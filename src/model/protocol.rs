@@ -37,12 +37,12 @@ pub struct Plan {
     pub packages: Option<PathBuf>,
     pub timeout: Duration,
     pub check_timeout: Option<Duration>,
-    pub company: Company,
+    pub concurrency: Concurrency,
 }
 
 /// How many other cells may run at the same time, and so how much of the machine the probe should leave them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Company {
+pub struct Concurrency {
     pub on_machine: usize,
     pub on_gpu: usize,
 }
@@ -93,8 +93,9 @@ pub enum Event {
     LeftOut(Vec<CheckId>),
     Fact(Fact),
     Finished(Observation),
-    /// The check that wants its turn on the GPU, or none once that is over. A byte on the probe's input grants it.
-    Turn(Option<CheckId>),
+    /// Asks for the GPU lock for a check, or with `None` releases it. The lock allows one TensorRT build at a time on a
+    /// GPU. The CLI grants it by writing a byte to the probe's standard input.
+    GpuLock(Option<CheckId>),
     /// The last event, with the number of those before it.
     Done {
         events: u64,

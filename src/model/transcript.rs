@@ -34,7 +34,7 @@ impl Transcript {
             Event::LeftOut(ids) => self.left_out.extend(ids),
             Event::Fact(fact) => self.facts.push(fact),
             Event::Finished(observation) => self.observations.push(observation),
-            Event::Turn(id) => self.turn = id,
+            Event::GpuLock(id) => self.turn = id,
             Event::Done { events } => return self.promised = Some(events),
         }
         self.events += 1;

@@ -13,7 +13,7 @@ use super::{Runner, control, now, place, turns};
 use crate::engine::{EngineError, GpuRequest, Launch};
 use crate::model::cell::{Cell, Entrypoint, GpuChoice};
 use crate::model::progress::Progress;
-use crate::model::protocol::{Company, GpuUse, Plan};
+use crate::model::protocol::{Concurrency, GpuUse, Plan};
 use crate::model::results::{CellResult, CheckResult, Status, Verdict};
 use crate::model::text::printable;
 use crate::model::transcript::Transcript;
@@ -110,7 +110,7 @@ impl Runner<'_> {
         cell: &Cell,
         ready: &Ready<'_>,
         lease: &Lease<'_>,
-        company: Company,
+        company: Concurrency,
     ) -> Result<Attempt, EngineError> {
         let (wanted, heard) = watch::channel(None);
         let watch = |it: &Transcript| {
@@ -119,7 +119,7 @@ impl Runner<'_> {
             (self.tell)(Progress::Checking { index, done: it.observations.len(), total: it.announced.len() })
         };
         let mut launch = self.launch(cell, ready, place::request(&lease.ids));
-        launch.plan.company = company;
+        launch.plan.concurrency = company;
         let turn = lease.turn();
         let mut attempt = tokio::select! {
             attempt = attempt::run(ready.engine, &launch, &self.stop, &watch) => attempt?,
@@ -166,7 +166,7 @@ impl Runner<'_> {
             packages: None,
             timeout: cell.timeout,
             check_timeout: cell.check_timeout,
-            company: Company::default(),
+            concurrency: Concurrency::default(),
         };
         Launch {
             image: ready.image.as_deref(),

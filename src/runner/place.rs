@@ -6,7 +6,7 @@ use super::Runner;
 use super::pool::{Claim, Lease};
 use crate::engine::{Engine, GpuRequest, Machine};
 use crate::model::cell::{Base, Cell, GpuChoice};
-use crate::model::protocol::Company;
+use crate::model::protocol::Concurrency;
 use crate::provision::image::Retention;
 
 const CORES_A_CELL: usize = 2;
@@ -63,16 +63,16 @@ impl Runner<'_> {
     }
 
     /// How many others a cell should expect beside it.
-    pub(super) fn company(&self, lease: &Lease<'_>, claim: Claim, gpus: usize) -> Company {
+    pub(super) fn company(&self, lease: &Lease<'_>, claim: Claim, gpus: usize) -> Concurrency {
         let at_once = self.jobs.min(self.unfinished.load(Ordering::Relaxed)).max(1);
         let spread = at_once.div_ceil(gpus.max(1));
         let on_gpu = match claim {
-            Claim::Alone => return Company::default(),
+            Claim::Alone => return Concurrency::default(),
             Claim::WholeGpus => 1,
             Claim::Share => spread.min(lease.room().unwrap_or(spread)),
             Claim::Anywhere => spread,
         };
-        Company { on_machine: at_once - 1, on_gpu: on_gpu - 1 }
+        Concurrency { on_machine: at_once - 1, on_gpu: on_gpu - 1 }
     }
 }
 

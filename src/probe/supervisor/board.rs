@@ -5,7 +5,7 @@ use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 
 use crate::model::check_id::CheckId;
 use crate::model::device::Device;
-use crate::model::protocol::{Company, Outcome, Skip};
+use crate::model::protocol::{Concurrency, Outcome, Skip};
 
 /// What one process may take of the GPU: a context and, before CUDA 12, all the kernels of each library that it loads.
 const BYTES_A_SEAT: u64 = 2 << 30;
@@ -18,7 +18,7 @@ pub struct Board {
     device: OnceLock<Device>,
     seated: Mutex<u64>,
     vacated: Condvar,
-    company: Company,
+    company: Concurrency,
     /// How many processes may want a seat.
     lanes: u64,
 }
@@ -34,7 +34,7 @@ impl Drop for Seat<'_> {
 }
 
 impl Board {
-    pub fn new(company: Company, lanes: u64) -> Self {
+    pub fn new(company: Concurrency, lanes: u64) -> Self {
         Self { company, lanes, ..Self::default() }
     }
 

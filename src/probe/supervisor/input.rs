@@ -51,11 +51,11 @@ impl Input {
             return work();
         }
         let asked = Instant::now();
-        events.emit(&Event::Turn(Some(id.clone())));
+        events.emit(&Event::GpuLock(Some(id.clone())));
         let _ = nudges.recv_timeout(*patience);
         *patience = patience.saturating_sub(asked.elapsed());
         let done = work();
-        events.emit(&Event::Turn(None));
+        events.emit(&Event::GpuLock(None));
         done
     }
 }

@@ -50,9 +50,9 @@ pub fn run() -> io::Result<()> {
     let ids: Vec<_> = jobs.iter().flat_map(|job| &job.checks).map(|check| check.id.clone()).collect();
     events.emit(&Event::Announce(ids));
 
-    let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get) / (plan.company.on_machine + 1);
+    let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get) / (plan.concurrency.on_machine + 1);
     let queues = Queue::for_all(&jobs, cores);
-    let board = Board::new(plan.company, queues.iter().map(Queue::gpu_lanes).sum());
+    let board = Board::new(plan.concurrency, queues.iter().map(Queue::gpu_lanes).sum());
     let checks = jobs.iter().flat_map(|job| &job.checks).map(|check| (&check.id, check)).collect();
     let supervisor = Supervisor { program, plan, environment, input, events, board, checks };
     thread::scope(|scope| {

@@ -1,4 +1,4 @@
-//! TensorRT builds on one GPU take turns.
+//! The GPU lock: only one TensorRT engine is built on a GPU at a time.
 
 use std::fs;
 
@@ -37,7 +37,7 @@ fn no_two_cells_build_at_once() {
 }
 
 #[test]
-fn a_probe_that_cannot_hear_gpuvet_builds_without_a_turn() {
+fn a_probe_that_cannot_hear_gpuvet_builds_without_the_lock() {
     needs!(engine());
     assert_eq!(brackets(r#"exec "$@" </dev/null"#).matches('(').count(), 6);
 }
