@@ -7,11 +7,16 @@ use super::error::Result;
 use super::node::{Entry, Field, Kind, Node, find};
 use super::scope::Scope;
 use crate::model::component::{Component, Declaration, Subject};
+use crate::model::framework::Framework;
+use crate::model::library::Library;
 use crate::model::version::Version;
 
 /// Names that people also give to switches (`trt: true`), so they count only when their value is a version.
-const SHORT_NAMES: [(&str, Component); 3] =
-    [("trt", Component::TensorRt), ("tf", Component::TensorFlow), ("cudatoolkit", Component::Cuda)];
+const SHORT_NAMES: [(&str, Component); 3] = [
+    ("trt", Component::Library(Library::TensorRt)),
+    ("tf", Component::Framework(Framework::TensorFlow)),
+    ("cudatoolkit", Component::Library(Library::Cuda)),
+];
 
 /// Reads one `NAME=VERSION` of the command line. `none` gives no declaration, which withdraws an earlier one.
 pub fn declare(name: &str, value: &str) -> Result<(Subject, Option<Declaration>), String> {

@@ -3,11 +3,10 @@
 use std::fmt::Display;
 
 use serde_json::{Map, Value, json};
-use strum::VariantArray;
 
 use super::keys::{File, WHERE};
 use super::node::Mapping;
-use crate::model::component::Component;
+use crate::model::component::Subject;
 
 pub fn schema() -> Value {
     let mut file = File::schema();
@@ -48,11 +47,7 @@ pub fn versions() -> Value {
         "description": "A version (9.1), a range (>=12.6,<13), any, or none.",
         "type": ["string", "number", "null"],
     });
-    let mapped = Component::FRAMEWORKS
-        .into_iter()
-        .flat_map(|framework| Component::LIBRARIES.map(|library| format!("{framework}.{library}")));
-    let names = Component::VARIANTS.iter().map(Component::to_string).chain(mapped);
-    let properties: Map<_, _> = names.map(|name| (name, version.clone())).collect();
+    let properties: Map<_, _> = Subject::all().map(|subject| (subject.to_string(), version.clone())).collect();
     json!({"type": ["object", "null"], "properties": properties, "additionalProperties": version})
 }
 

@@ -22,13 +22,13 @@ pub struct Summary {
 /// One file: a CUDA library, or a package's library that holds GPU code.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LibraryCopy {
-    /// The soname, which rival copies share.
+    /// The soname, which other copies of the library share.
     pub name: String,
     pub version: Option<Version>,
     /// With symbolic links resolved.
     pub path: PathBuf,
     pub owner: Owner,
-    /// The consumers for which this copy wins: a stack (`loader`, `wheels`, `conda`) or a Python package.
+    /// The consumers that load this copy: a stack (`loader`, `wheels`, `conda`) or a Python package.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub loaded_by: Vec<String>,
     /// Its native code, as `sm_90a`. Read only where something loads the file.

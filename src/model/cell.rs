@@ -177,7 +177,7 @@ pub struct Mount {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Display, EnumString, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub enum Entrypoint {
-    /// Through it, and directly if the probe does not report in.
+    /// Through it, and directly if the probe does not start that way.
     #[default]
     Auto,
     Image,

@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::environment::StackKind;
 use super::serde_as_text;
+use super::stack::StackKind;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -46,7 +46,7 @@ impl CheckId {
         if separate.contains(&self.group()) { self.base() } else { self.group() }
     }
 
-    /// What stands between the group and the stack.
+    /// The part between the group and the stack.
     pub fn case(&self) -> &str {
         self.base().split_once('/').map_or("", |(_, case)| case)
     }

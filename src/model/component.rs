@@ -1,72 +1,67 @@
-//! The things whose versions gpuvet reads, and a cell's promises about them.
+//! The things whose versions gpuvet reads, and what a cell declares about them.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString, VariantArray};
+use strum::{Display, VariantArray};
 
+use super::framework::Framework;
+use super::library::Library;
 use super::serde_as_text;
 use super::version::{Requirement, Version};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumString, VariantArray)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Component {
-    /// The CUDA runtime library, not the whole toolkit.
-    Cuda,
-    Nvrtc,
-    Cublas,
-    Cudnn,
-    Nccl,
-    TensorRt,
-    Cufft,
-    Curand,
-    Cusolver,
-    Cusparse,
+    #[strum(transparent)]
+    Library(Library),
     Python,
-    #[strum(to_string = "torch", serialize = "pytorch")]
-    Torch,
-    Jax,
-    TensorFlow,
-    OnnxRuntime,
-    CuPy,
-    Spconv,
+    #[strum(transparent)]
+    Framework(Framework),
+}
+
+impl Component {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let libraries = Library::VARIANTS.iter().copied().map(Self::Library);
+        libraries.chain([Self::Python]).chain(Framework::VARIANTS.iter().copied().map(Self::Framework))
+    }
+}
+
+impl FromStr for Component {
+    type Err = strum::ParseError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.eq_ignore_ascii_case("python") {
+            return Ok(Self::Python);
+        }
+        text.parse().map(Self::Library).or(text.parse().map(Self::Framework))
+    }
 }
 
 serde_as_text!(Component);
 
-impl Component {
-    /// The native libraries, which belong to a stack.
-    pub const LIBRARIES: [Self; 10] = [
-        Self::Cuda,
-        Self::Nvrtc,
-        Self::Cublas,
-        Self::Cudnn,
-        Self::Nccl,
-        Self::TensorRt,
-        Self::Cufft,
-        Self::Curand,
-        Self::Cusolver,
-        Self::Cusparse,
-    ];
-    pub const FRAMEWORKS: [Self; 6] =
-        [Self::Torch, Self::Jax, Self::TensorFlow, Self::OnnxRuntime, Self::CuPy, Self::Spconv];
-
-    /// How many of a version's numbers can be compared. Toolkit 12.4.1 holds runtime 12.4.127, and no library reports
-    /// the build number that its package has.
-    fn depth(self) -> usize {
-        match self {
-            Self::Cuda | Self::Nvrtc => 2,
-            _ => 3,
-        }
-    }
-}
-
-/// What a declaration is about: `cudnn`, or the copy that a framework maps, `torch.cudnn`.
+/// What a declaration is about: `cudnn`, or the copy that a framework loads, `torch.cudnn`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Subject {
-    pub framework: Option<Component>,
+    pub framework: Option<Framework>,
     pub component: Component,
+}
+
+impl Subject {
+    pub fn loaded_by(framework: Framework, library: Library) -> Self {
+        Self { framework: Some(framework), component: Component::Library(library) }
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        let of = |&framework| Library::VARIANTS.iter().map(move |&library| Self::loaded_by(framework, library));
+        Component::all().map(Self::from).chain(Framework::VARIANTS.iter().flat_map(of))
+    }
+
+    /// The component that its name starts with: `torch` for `torch.cudnn`.
+    pub fn root(self) -> Component {
+        self.framework.map_or(self.component, Component::Framework)
+    }
 }
 
 impl From<Component> for Subject {
@@ -75,19 +70,22 @@ impl From<Component> for Subject {
     }
 }
 
+impl From<Library> for Subject {
+    fn from(library: Library) -> Self {
+        Component::Library(library).into()
+    }
+}
+
 impl FromStr for Subject {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let among = |name: &str, set: &[Component]| name.parse().ok().filter(|component| set.contains(component));
         let subject = match text.split_once('.') {
-            None => among(text, Component::VARIANTS).map(Self::from),
-            Some((framework, library)) => among(framework, &Component::FRAMEWORKS)
-                .zip(among(library, &Component::LIBRARIES))
-                .map(|(framework, component)| Self { framework: Some(framework), component }),
+            Some((framework, library)) => framework.parse().and_then(|it| Ok(Self::loaded_by(it, library.parse()?))),
+            None => text.parse::<Component>().map(Self::from),
         };
-        subject.ok_or_else(|| {
-            let names: Vec<_> = Component::VARIANTS.iter().map(Component::to_string).collect();
+        subject.map_err(|_| {
+            let names: Vec<_> = Component::all().map(|it| it.to_string()).collect();
             format!("`{text}` is not a component ({}) or a framework's library (torch.cudnn)", names.join(", "))
         })
     }
@@ -104,7 +102,7 @@ impl fmt::Display for Subject {
 
 serde_as_text!(Subject);
 
-/// A cell's promise that a component is there, in some version.
+/// A cell's statement that the image has a component, in some version.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Declaration {
     pub subject: Subject,
@@ -121,7 +119,9 @@ impl Declaration {
     }
 
     pub fn is_met_by(&self, found: &Version) -> bool {
-        self.requirement.accepts(found, self.subject.component.depth())
+        // Toolkit 12.4.1 has runtime 12.4.127, and no library reports the build number in its package's version.
+        let by_minor = matches!(self.subject.component, Component::Library(library) if library.omits_patch());
+        self.requirement.accepts(found, if by_minor { 2 } else { 3 })
     }
 }
 
@@ -141,7 +141,7 @@ mod tests {
     }
 
     #[test]
-    fn a_build_number_is_not_held_against_a_library() {
+    fn a_declared_build_number_is_ignored() {
         assert!(met("cudnn", "9.1.0.70", "9.1.0"));
         assert!(!met("cudnn", "9.1.1.17", "9.1.0"));
     }

@@ -4,23 +4,23 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString};
 
 use super::catalog::version_id;
 use super::check_id::CheckId;
 use super::component::{Component, Subject};
-use super::serde_as_text;
+use super::framework::Framework;
+use super::stack::{Stack, StackKind};
 use super::version::Version;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Environment {
-    /// In the order of `StackKind`. None is empty.
+    /// In the order of `StackKind`. Each has at least one library.
     pub stacks: Vec<Stack>,
     pub python: Option<Python>,
     pub glibc: Option<Version>,
     /// Whether the NVIDIA kernel driver's device nodes are there.
     pub device_nodes: bool,
-    /// The variables that steer CUDA and the loader, as the image's entrypoint left them.
+    /// The variables that affect CUDA and the loader, as the image's entrypoint left them.
     pub variables: BTreeMap<String, String>,
 }
 
@@ -35,42 +35,16 @@ impl Environment {
         Some(stack).filter(|_| self.stacks.first().is_some_and(|first| first.kind != stack))
     }
 
-    /// The check that a declaration is held against.
+    /// The check whose version a declaration is compared with.
     pub fn check_of(&self, subject: Subject) -> CheckId {
-        let stack = self.first_with(subject.component).filter(|_| subject.framework.is_none());
-        version_id(subject).on(stack.and_then(|stack| self.suffix(stack.kind)))
+        version_id(subject).on(self.stack_of(subject).and_then(|stack| self.suffix(stack.kind)))
     }
 
-    /// The stack that a declared version of `component` is held against.
-    pub fn first_with(&self, component: Component) -> Option<&Stack> {
-        self.stacks.iter().find(|stack| stack.libraries.contains_key(&component))
+    /// The stack that a declared library is compared with: the first that has it.
+    pub fn stack_of(&self, subject: Subject) -> Option<&Stack> {
+        let Subject { framework: None, component: Component::Library(library) } = subject else { return None };
+        self.stacks.iter().find(|stack| stack.libraries.contains_key(&library))
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumString)]
-#[strum(serialize_all = "lowercase")]
-pub enum StackKind {
-    Loader,
-    Wheels,
-    Conda,
-}
-
-serde_as_text!(StackKind);
-
-/// A set of CUDA libraries that one program would load together.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Stack {
-    pub kind: StackKind,
-    pub libraries: BTreeMap<Component, LibraryFile>,
-    /// Folders that a process must search first for these libraries to find each other.
-    pub search_first: Vec<PathBuf>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct LibraryFile {
-    /// Its file name is the soname, such as `libcudnn.so.9`.
-    pub path: PathBuf,
-    pub major: u64,
 }
 
 /// The Python installation that holds the image's frameworks.
@@ -83,7 +57,7 @@ pub struct Python {
     pub prefix: PathBuf,
     /// The folders that packages are imported from, in order.
     pub sites: Vec<PathBuf>,
-    pub frameworks: BTreeMap<Component, Distribution>,
+    pub frameworks: BTreeMap<Framework, Distribution>,
 }
 
 /// An installed Python package.

@@ -1,4 +1,4 @@
-//! Plain data that the driver and the probe share. It depends on no other module.
+//! Plain data that the CLI and the probe share. It depends on no other module.
 
 pub mod audit;
 pub mod catalog;
@@ -6,11 +6,16 @@ pub mod cell;
 pub mod check_id;
 pub mod component;
 pub mod device;
+pub mod dtype;
 pub mod environment;
 pub mod fault;
+pub mod framework;
+pub mod library;
+pub mod placement;
 pub mod progress;
 pub mod protocol;
 pub mod results;
+pub mod stack;
 pub mod targets;
 pub mod text;
 pub mod transcript;

@@ -1,4 +1,4 @@
-//! What a run tells of itself while it goes on. `index` is the cell's place in the run.
+//! Progress events from a run. `index` is the cell's place in the run.
 
 use super::results::CellResult;
 
@@ -18,7 +18,7 @@ pub enum Progress<'a> {
         done: usize,
         total: usize,
     },
-    /// Its first try says nothing certain of the image.
+    /// Its first attempt did not show whether the image is at fault.
     Retrying {
         index: usize,
         why: &'a str,

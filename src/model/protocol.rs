@@ -1,4 +1,4 @@
-//! What the driver asks of the probe, and what the probe reports. The probe observes; `verdict` judges.
+//! What the CLI asks of the probe, and what the probe reports. The probe observes; `verdict` judges.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,17 +10,19 @@ use super::cell::{Suite, UserCommand};
 use super::check_id::{CheckGlob, CheckId};
 use super::component::{Component, Declaration, Subject};
 use super::device::Device;
-use super::environment::{Environment, StackKind};
+use super::environment::Environment;
 use super::fault::FaultKind;
+use super::framework::Framework;
+use super::stack::StackKind;
 use super::targets::Targets;
 use super::version::Version;
 
-/// The plan lies beside the probe under this name, since an entrypoint may drop or split arguments.
+/// The plan is a file of this name next to the probe, since an entrypoint may drop or split arguments.
 pub const PLAN_FILE: &str = "plan.json";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
-    /// Opens each event's line, so that nothing else on standard output can pass for one.
+    /// Starts each event's line, so that other text on standard output is never mistaken for an event.
     pub token: String,
     pub gpu: GpuUse,
     pub search: Search,
@@ -29,8 +31,7 @@ pub struct Plan {
     /// Empty selects every check.
     pub checks: Vec<CheckGlob>,
     pub skip: Vec<CheckGlob>,
-    pub imports: Vec<String>,
-    pub commands: Vec<UserCommand>,
+    pub user_checks: UserChecks,
     pub targets: Targets,
     pub python_path: Option<PathBuf>,
     /// A folder of installed wheels that goes ahead of the image's own libraries and packages.
@@ -38,6 +39,13 @@ pub struct Plan {
     pub timeout: Duration,
     pub check_timeout: Option<Duration>,
     pub concurrency: Concurrency,
+}
+
+/// The checks that the user wrote, as opposed to gpuvet's own.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct UserChecks {
+    pub imports: Vec<String>,
+    pub commands: Vec<UserCommand>,
 }
 
 /// How many other cells may run at the same time, and so how much of the machine the probe should leave them.
@@ -53,8 +61,12 @@ impl Plan {
     }
 
     /// Whether the cell declares a framework, or one of its libraries.
-    pub fn declares(&self, framework: Component) -> bool {
-        self.declared.iter().any(|it| it.subject.framework.unwrap_or(it.subject.component) == framework)
+    pub fn declares(&self, framework: Framework) -> bool {
+        self.declared.iter().any(|it| it.subject.root() == Component::Framework(framework))
+    }
+
+    pub fn declaration(&self, subject: Subject) -> Option<&Declaration> {
+        self.declared.iter().find(|it| it.subject == subject)
     }
 
     pub fn skips(&self, id: &CheckId) -> Option<Skip> {
@@ -76,9 +88,9 @@ pub enum Search {
     /// An image: environments that are not activated count too.
     #[default]
     Everywhere,
-    /// Somebody's machine: only what their shell would use.
+    /// The user's own machine: only what their shell would use.
     Active,
-    /// Somebody's machine standing in for an empty image: only the plan's `packages`.
+    /// The user's own machine, in place of an empty image: only the plan's `packages`.
     PackagesOnly,
 }
 
@@ -102,10 +114,10 @@ pub enum Event {
     },
 }
 
-/// Something measured along the way, which diagnoses and reports draw on.
+/// A measurement made during a check, for diagnoses and reports to use.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Fact {
-    /// The `libcuda` that was mapped.
+    /// The `libcuda` that was loaded.
     DriverFile(PathBuf),
     Device(Device),
     Loaded(Loaded),
@@ -135,7 +147,7 @@ pub struct Observation {
 pub enum Outcome {
     /// It worked, and had no numbers to compare.
     Worked(String),
-    /// The GPU's output matched the reference. `error` is the worst element's, as a share of its bound.
+    /// The GPU's output matched the reference. `error` is the worst element's, as a fraction of its bound.
     Matched {
         error: f64,
         detail: String,
@@ -153,9 +165,9 @@ pub enum Outcome {
         stdout: String,
         stderr: String,
     },
-    /// A call failed, in the library's own words.
+    /// A call failed, with the library's own error text.
     Failed(String),
-    /// The probe saw the cause itself.
+    /// The probe identified the cause itself.
     Found(Finding),
     /// The worker died. `step` is what it was doing.
     Crashed {
@@ -172,7 +184,15 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// Whether the checks that need this one can go ahead.
+    pub fn unsupported(reason: impl Into<String>) -> Self {
+        Self::Skipped(Skip::Unsupported(reason.into()))
+    }
+
+    pub fn found(severity: Severity, kind: FaultKind, message: String, fix: Option<String>) -> Self {
+        Self::Found(Finding { severity, kind, message, fix })
+    }
+
+    /// Whether the checks that need this one can run.
     pub fn succeeded(&self) -> bool {
         match self {
             Self::Worked(_) | Self::Matched { .. } => true,

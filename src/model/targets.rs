@@ -1,4 +1,4 @@
-//! The GPUs and drivers that a cell promises to work on.
+//! The GPUs and drivers that a cell must work on.
 
 use std::fmt;
 use std::str::FromStr;
@@ -46,7 +46,7 @@ pub struct GpuTarget {
 }
 
 impl GpuTarget {
-    /// The architectures that have a GPU with a name, oldest first.
+    /// The architectures in the table of GPU names, oldest first.
     pub fn known_architectures() -> impl Iterator<Item = ComputeCapability> {
         GPUS.iter().map(|(capability, ..)| *capability)
     }

@@ -16,13 +16,13 @@ pub struct Transcript {
     pub left_out: Vec<CheckId>,
     pub facts: Vec<Fact>,
     pub observations: Vec<Observation>,
-    /// The check that wants, or has, its turn on the GPU.
-    pub turn: Option<CheckId>,
+    /// The check that is waiting for the GPU lock, or holds it.
+    pub gpu_lock: Option<CheckId>,
     /// Whether a control run reached the GPU that this run could not.
     pub host_is_sound: bool,
     events: u64,
     /// How many events the probe said that it had sent, once it has said.
-    promised: Option<u64>,
+    events_sent: Option<u64>,
 }
 
 impl Transcript {
@@ -34,8 +34,8 @@ impl Transcript {
             Event::LeftOut(ids) => self.left_out.extend(ids),
             Event::Fact(fact) => self.facts.push(fact),
             Event::Finished(observation) => self.observations.push(observation),
-            Event::GpuLock(id) => self.turn = id,
-            Event::Done { events } => return self.promised = Some(events),
+            Event::GpuLock(id) => self.gpu_lock = id,
+            Event::Done { events } => return self.events_sent = Some(events),
         }
         self.events += 1;
     }
@@ -45,12 +45,12 @@ impl Transcript {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.promised.is_some()
+        self.events_sent.is_some()
     }
 
     /// Whether the probe ended, and every event that it sent arrived.
     pub fn is_whole(&self) -> bool {
-        self.promised == Some(self.events)
+        self.events_sent == Some(self.events)
     }
 
     /// Whether the GPU seemed to be there, and the driver would not start.

@@ -1,4 +1,4 @@
-//! Versions as libraries report them, and the requirements that a cell holds them against.
+//! Versions as libraries report them, and the requirements that a cell declares for them.
 
 use std::cmp::Ordering;
 use std::fmt;

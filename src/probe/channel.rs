@@ -1,14 +1,16 @@
-//! What a supervisor and its worker say to each other, as lines of JSON on a socket of their own.
+//! The messages between the supervisor and a worker: lines of JSON on a socket that only they use.
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 
 use serde::{Deserialize, Serialize};
 
+use super::task::Task;
 use crate::model::check_id::CheckId;
 use crate::model::device::Device;
-use crate::model::environment::{Environment, Stack};
+use crate::model::environment::Environment;
 use crate::model::protocol::{Fact, Outcome, Plan};
+use crate::model::stack::Stack;
 
 /// The argument that makes the probe a worker.
 pub const WORKER_ARGUMENT: &str = "--worker";
@@ -25,6 +27,7 @@ pub struct Assignment {
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     pub id: CheckId,
+    pub task: Task,
     /// The GPU, if `driver/init` has found it by now.
     pub device: Option<Device>,
 }
@@ -34,12 +37,12 @@ pub enum Reply {
     /// What the check is about to do, for the message if it never returns.
     Step(String),
     Fact(Fact),
-    /// The result of a check that could not be announced, since the one in hand has only now come upon it.
+    /// The result of a check that the running one discovered, such as one of the audit's. It was not announced.
     Extra(CheckId, Outcome),
     Finished {
         outcome: Outcome,
         /// Whether the worker can take another check.
-        sound: bool,
+        reusable: bool,
     },
 }
 

@@ -1,4 +1,4 @@
-//! What a check can reach from inside its worker: the GPU, its stack's libraries, and the supervisor.
+//! What a check can use from inside its worker: the GPU, its stack's libraries, and the supervisor.
 
 use std::cell::Cell;
 use std::ops::RangeInclusive;
@@ -6,41 +6,36 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use super::bindings::driver::{Driver, Gpu};
-use super::bindings::library::Library;
+use super::bindings::library::SharedLibrary;
 use super::bindings::{os, versions};
 use super::channel::{self, Assignment, Reply};
-use crate::model::component::Component;
+use crate::model::component::Subject;
 use crate::model::device::Device;
-use crate::model::environment::{Environment, Stack, StackKind};
-use crate::model::protocol::{Fact, Outcome, Plan};
+use crate::model::environment::Environment;
+use crate::model::library::Library;
+use crate::model::protocol::{Fact, Loaded, Outcome, Plan};
+use crate::model::stack::{Stack, StackKind};
 use crate::model::version::Version;
+
+/// The major releases of CUDA whose function signatures the probe knows.
+pub const CUDA_MAJORS: RangeInclusive<u64> = 11..=13;
 
 /// The error is the outcome that ends the check early.
 pub type Checked<T> = Result<T, Outcome>;
 
 pub struct Context {
-    assignment: Assignment,
+    pub plan: Plan,
+    pub environment: Environment,
+    pub stack: Option<Stack>,
     socket: UnixStream,
     gpu: Cell<Option<Gpu>>,
-    /// What the supervisor knew of the GPU when it handed over the check.
+    /// What the supervisor knew of the GPU when it sent the check.
     pub device: Option<Device>,
 }
 
 impl Context {
-    pub fn new(assignment: Assignment, socket: UnixStream) -> Self {
-        Self { assignment, socket, gpu: Cell::new(None), device: None }
-    }
-
-    pub fn plan(&self) -> &Plan {
-        &self.assignment.plan
-    }
-
-    pub fn environment(&self) -> &Environment {
-        &self.assignment.environment
-    }
-
-    pub fn stack(&self) -> Option<&Stack> {
-        self.assignment.stack.as_ref()
+    pub fn new(Assignment { plan, environment, stack }: Assignment, socket: UnixStream) -> Self {
+        Self { plan, environment, stack, socket, gpu: Cell::new(None), device: None }
     }
 
     pub fn reply(&self, reply: &Reply) {
@@ -53,11 +48,18 @@ impl Context {
         self.reply(&Reply::Fact(fact));
     }
 
+    /// Records which version of a component was found, and where.
+    pub fn report_version(&self, subject: Subject, version: Version, path: PathBuf) -> Outcome {
+        let summary = format!("{} is {version}", path.display());
+        self.record(Fact::Loaded(Loaded { subject, stack: self.stack.as_ref().map(|it| it.kind), version, path }));
+        Outcome::Worked(summary)
+    }
+
     pub fn step(&self, step: impl Into<String>) {
         self.reply(&Reply::Step(step.into()));
     }
 
-    /// Starts the driver at the first call. If `driver/init` could and this cannot, the image is not what changed.
+    /// Starts the driver at the first call. A failure after `driver/init` succeeded is not the image's fault.
     pub fn gpu(&self) -> Checked<Gpu> {
         let gpu = self.gpu.get().map_or_else(|| Driver::open()?.start(), Ok).map_err(|error| match self.device {
             Some(_) => Outcome::Unable(format!("the GPU was reached before, and now {error}")),
@@ -72,32 +74,31 @@ impl Context {
         self.gpu.get().is_some_and(|gpu| gpu.synchronize().is_err())
     }
 
-    /// The stack's copy of a library, with the version that it reports and the file that was mapped.
-    pub fn load(&self, component: Component) -> Checked<(Library, Version, PathBuf)> {
-        let found = self.stack().and_then(|stack| Some((stack.kind, &stack.libraries.get(&component)?.path)));
+    /// The stack's copy of a library, with the version that it reports and the file that was loaded.
+    pub fn load(&self, library: Library) -> Checked<(SharedLibrary, Version, PathBuf)> {
+        let found = self.stack.as_ref().and_then(|stack| Some((stack.kind, &stack.libraries.get(&library)?.path)));
         let (kind, path) =
-            found.ok_or_else(|| Outcome::Unable(format!("{component} was planned on a stack that lacks it")))?;
-        // Asking by soname leaves the last word to the image's own loader.
+            found.ok_or_else(|| Outcome::Unable(format!("{library} was planned on a stack that lacks it")))?;
+        // Asking by soname lets the image's own loader choose the file, as it would for a program.
         let soname = path.file_name().filter(|_| kind == StackKind::Loader).map(Path::new);
-        let library = Library::open(soname.unwrap_or(path))
+        let loaded = SharedLibrary::open(soname.unwrap_or(path))
             .map_err(|error| Outcome::Failed(format!("cannot load {}: {error}", path.display())))?;
-        let (version, mapped) = versions::read(component, library)?;
+        let (version, mapped) = versions::read(library, loaded)?;
         if version.major() == 0 {
             return Err(Outcome::Unable(format!("{} loads, but will not tell its version here", mapped.display())));
         }
-        Ok((library, version, mapped))
+        Ok((loaded, version, mapped))
     }
 
     /// `load`, for a check that calls more than the version function, and so must know the release's signatures.
-    pub fn supported(&self, component: Component) -> Checked<(Library, Version)> {
-        let known: RangeInclusive<u64> = if component == Component::Cudnn { 8..=9 } else { 11..=13 };
-        let (library, version, _) = self.load(component)?;
-        if known.contains(&version.major()) {
-            return Ok((library, version));
+    pub fn load_supported(&self, library: Library, majors: RangeInclusive<u64>) -> Checked<(SharedLibrary, Version)> {
+        let (loaded, version, _) = self.load(library)?;
+        if majors.contains(&version.major()) {
+            return Ok((loaded, version));
         }
-        let (first, last) = known.into_inner();
+        let (first, last) = majors.into_inner();
         Err(Outcome::Unable(format!(
-            "gpuvet does not know {component} {version}'s interface; it knows {first} to {last}"
+            "gpuvet does not know {library} {version}'s interface; it knows {first} to {last}"
         )))
     }
 }

@@ -7,10 +7,12 @@ mod checks;
 mod context;
 mod discover;
 mod oracle;
+mod planned;
 mod process;
 mod python;
 mod schedule;
 mod supervisor;
+mod task;
 mod worker;
 
 use std::process::ExitCode;

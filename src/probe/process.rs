@@ -1,4 +1,4 @@
-//! Child processes that cannot hang the probe: each has a deadline, and takes its own children with it.
+//! Child processes that cannot hang the probe: each has a deadline, and is killed together with its own children.
 
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use super::bindings::os;
 use crate::model::text::HeadAndTail;
 
-/// How often a wait looks whether the child has died, since its own children may hold its pipes open.
-pub const TICK: Duration = Duration::from_millis(100);
+/// How often to check whether a child has died. Its pipes do not show that, since its children may hold them open.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A process stuck in the GPU driver can outlive SIGKILL.
-const DYING_PATIENCE: Duration = Duration::from_secs(10);
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 const KEPT_BYTES: usize = 8 * 1024;
 
 static LIVE_GROUPS: Mutex<Vec<u32>> = Mutex::new(Vec::new());
@@ -24,7 +24,7 @@ fn live_groups() -> MutexGuard<'static, Vec<u32>> {
 }
 
 /// Ends the probe and all that it started. Outside a container, nothing else would.
-pub fn abandon_all() -> ! {
+pub fn kill_all_and_exit() -> ! {
     let groups = live_groups();
     groups.iter().copied().for_each(os::kill_group);
     os::exit_now(1)
@@ -48,7 +48,7 @@ impl Process {
         Ok(Self { child: child?, pipe: Some(reader), printed: HeadAndTail::new(KEPT_BYTES) })
     }
 
-    /// Waits up to `timeout` for output, which it keeps, or for `other`. Says whether `other` can be read.
+    /// Waits up to `timeout` for output, which it records, or for `other` to be readable. Returns whether it is.
     pub fn wait_for(&mut self, other: Option<BorrowedFd<'_>>, timeout: Duration) -> bool {
         let sources: Vec<_> = other.into_iter().chain(self.pipe.as_ref().map(AsFd::as_fd)).collect();
         let ready = os::readable(&sources, timeout);
@@ -56,7 +56,7 @@ impl Process {
         other.is_some() && ready[0]
     }
 
-    /// Reads what is waiting, if anything is.
+    /// Reads any output that is ready, and returns whether there was some.
     fn read_some(&mut self) -> bool {
         let Some(pipe) = self.pipe.as_mut().filter(|pipe| os::readable(&[pipe.as_fd()], Duration::ZERO)[0]) else {
             return false;
@@ -89,7 +89,7 @@ impl Process {
                 ended => return ended.ok().flatten(),
             }
             if self.pipe.is_some() {
-                self.wait_for(None, TICK);
+                self.wait_for(None, POLL_INTERVAL);
             } else {
                 thread::sleep(Duration::from_millis(1));
             }
@@ -101,20 +101,16 @@ impl Drop for Process {
     fn drop(&mut self) {
         os::kill_group(self.child.id());
         live_groups().retain(|group| *group != self.child.id());
-        self.wait(DYING_PATIENCE);
+        self.wait(KILL_TIMEOUT);
         os::reap_group(self.child.id());
     }
 }
 
 /// What a command prints within `timeout`; nothing if it cannot be started.
 pub fn capture(command: &mut Command, timeout: Duration) -> String {
-    Process::spawn(command.stdin(Stdio::null())).map_or_else(
-        |_| String::new(),
-        |mut process| {
-            process.wait(timeout);
-            process.take_output()
-        },
-    )
+    let Ok(mut process) = Process::spawn(command.stdin(Stdio::null())) else { return String::new() };
+    process.wait(timeout);
+    process.take_output()
 }
 
 /// How a process ended: `SIGSEGV`, or `exit code 3`.

@@ -1,202 +1,52 @@
-//! Which checks run, in which worker, and after which others.
+//! Sorts an image's checks into jobs, and works out which of them the plan's globs leave to run.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use super::checks;
-use crate::model::catalog::{DRIVER_INIT, version_id};
+use super::planned::{JobName, NativeJob, Planned};
+use crate::model::catalog::DRIVER_INIT;
+use crate::model::catalog::group::Group;
 use crate::model::check_id::CheckId;
-use crate::model::component::Component;
-use crate::model::environment::{Environment, Stack, StackKind};
+use crate::model::environment::Environment;
+use crate::model::library::Library;
 use crate::model::protocol::{GpuUse, Plan, Skip};
+use crate::model::stack::Stack;
 
-/// The most that a quick check gets by default. The driver compiling a library's PTX can take a minute.
-const QUICK_LIMIT: Duration = Duration::from_secs(120);
-
-/// Checks that one worker takes in order, but for the movable ones that its helpers get to first.
+/// Checks that a lead worker runs in order, except for those that its helpers take first.
 pub struct Job {
     pub stack: Option<Stack>,
     pub checks: Vec<Planned>,
-    /// How many more workers repay their start, where cores are plenty.
+    /// How many helpers are worth starting, if there are enough cores.
     pub helpers: usize,
 }
 
 impl Job {
-    pub fn new(stack: Option<&Stack>, checks: Vec<Planned>) -> Self {
-        Self { stack: stack.cloned(), checks, helpers: 0 }
-    }
-
-    pub fn helped_by(self, helpers: usize) -> Self {
-        Self { helpers, ..self }
-    }
-}
-
-/// Whether a helper may take a check. Helpers take the greatest first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mobility {
-    Fixed,
-    Movable,
-    /// It takes long enough to hold up the cell, so it should start at once.
-    Urgent,
-}
-
-#[derive(Debug, Clone)]
-pub struct Planned {
-    pub id: CheckId,
-    /// It runs only if these succeed.
-    pub needs: Vec<CheckId>,
-    /// It waits for these, whatever comes of them.
-    pub after: Vec<CheckId>,
-    /// Set where it is reported without being run.
-    pub skip: Option<Skip>,
-    /// The job's later checks begin by doing what this one does, so they would only hang again if it hangs.
-    pub repeated: bool,
-    /// It times kernels, so two such checks on one GPU would slow each other many times over.
-    pub takes_a_turn: bool,
-    pub mobility: Mobility,
-    limit: Option<Duration>,
-    on_gpu: bool,
-    slow: bool,
-    mandatory: bool,
-}
-
-impl Planned {
-    pub fn new(id: CheckId) -> Self {
-        Self {
-            id,
-            needs: Vec::new(),
-            after: Vec::new(),
-            skip: None,
-            repeated: false,
-            takes_a_turn: false,
-            mobility: Mobility::Fixed,
-            limit: None,
-            on_gpu: false,
-            slow: false,
-            mandatory: false,
-        }
-    }
-
-    /// It runs whatever is selected, so that a runner that lost its GPU cannot go green.
-    pub fn driver_init() -> Self {
-        Self { on_gpu: true, ..Self::new(CheckId::new(DRIVER_INIT)) }.mandatory()
-    }
-
-    pub fn on_gpu(self) -> Self {
-        Self { on_gpu: true, ..self }.after_driver()
-    }
-
-    /// It needs the driver where there is a GPU, and runs without one too.
-    pub fn after_driver(mut self) -> Self {
-        self.needs.insert(0, CheckId::new(DRIVER_INIT));
-        self
-    }
-
-    pub fn waiting_for_driver(self) -> Self {
-        Self { after: vec![CheckId::new(DRIVER_INIT)], ..self }
-    }
-
-    pub fn waiting_for(mut self, other: &Self) -> Self {
-        self.after.push(other.id.clone());
-        self
-    }
-
-    pub fn needing(mut self, other: &Self) -> Self {
-        self.needs.push(other.id.clone());
-        self
-    }
-
-    pub fn slow(self) -> Self {
-        Self { slow: true, ..self }
-    }
-
-    pub fn limited_to(self, limit: Option<Duration>) -> Self {
-        Self { limit, ..self }
-    }
-
-    pub fn repeated_by_the_rest(self) -> Self {
-        Self { repeated: true, ..self }
-    }
-
-    pub fn in_turn(self) -> Self {
-        Self { takes_a_turn: true, ..self }
-    }
-
-    /// All that it waits for must come before its job's first movable check.
-    pub fn movable(self, mobility: Mobility) -> Self {
-        Self { mobility, ..self }
-    }
-
-    pub fn may_use_gpu(&self) -> bool {
-        self.on_gpu || self.needs.iter().chain(&self.after).any(|id| id.as_str() == DRIVER_INIT)
-    }
-
-    pub fn skipped(self, skip: Skip) -> Self {
-        Self { skip: Some(skip), ..self }
-    }
-
-    pub fn mandatory(self) -> Self {
-        Self { mandatory: true, ..self }
-    }
-
-    /// Half of the cell's time at most, so that one hang leaves time for the rest.
-    pub fn timeout(&self, plan: &Plan) -> Duration {
-        self.limit.or(plan.check_timeout).unwrap_or(if self.slow {
-            plan.timeout / 2
-        } else {
-            QUICK_LIMIT.min(plan.timeout / 2)
-        })
+    fn new(name: JobName, checks: &[Planned], environment: &Environment) -> Self {
+        let stack = environment.stacks.iter().find(|stack| matches!(name, JobName::Native(it, _) if it == stack.kind));
+        let cudnn = stack.and_then(|stack| stack.libraries.get(&Library::Cudnn));
+        let helpers = match name {
+            // Only cuDNN 9 has cases that take seconds, and making each helper's context delays all other workers.
+            JobName::Native(_, NativeJob::Cudnn) if cudnn.is_some_and(|it| it.major >= 9) => 5,
+            JobName::Native(_, NativeJob::Small) => 2,
+            JobName::Native(_, NativeJob::Cublas | NativeJob::Cudnn) | JobName::Framework(_) => 1,
+            JobName::Native(_, NativeJob::TensorRt) => 0,
+            JobName::Versions | JobName::Driver | JobName::Audit | JobName::Own(_) => 0,
+        };
+        Self { stack: stack.cloned(), checks: checks.to_vec(), helpers }
     }
 }
 
-/// Plans the checks of one stack.
-pub struct StackPlan<'a> {
-    stack: &'a Stack,
-    suffix: Option<StackKind>,
-}
-
-impl<'a> StackPlan<'a> {
-    pub fn new(stack: &'a Stack, environment: &Environment) -> Self {
-        Self { stack, suffix: environment.suffix(stack.kind) }
-    }
-
-    pub fn major(&self, component: Component) -> Option<u64> {
-        self.stack.libraries.get(&component).map(|file| file.major)
-    }
-
-    pub fn version(&self, component: Component) -> Planned {
-        Planned::new(version_id(component).on(self.suffix))
-    }
-
-    /// A check that needs `component` to load.
-    pub fn check(&self, id: CheckId, component: Component) -> Planned {
-        Planned::new(id.on(self.suffix)).needing(&self.version(component))
-    }
-
-    /// A check that starts a library on the GPU, and the cases that need it.
-    pub fn group(
-        &self,
-        init: &str,
-        component: Component,
-        cases: impl Iterator<Item = (CheckId, Mobility)>,
-    ) -> Vec<Planned> {
-        let init = self.check(CheckId::new(init), component).on_gpu();
-        let case = |(id, mobility)| self.check(id, component).on_gpu().needing(&init).movable(mobility);
-        let cases: Vec<_> = cases.map(case).collect();
-        [vec![init], cases].concat()
-    }
-}
-
-/// The jobs for this plan, and the checks that it leaves out. What is declared, and what a running check needs, runs
-/// whatever the globs say.
+/// The jobs for this plan, and the checks that it leaves out. Declared components are checked whatever the globs say,
+/// and so is everything that a running check needs.
 pub fn jobs(plan: &Plan, environment: &Environment) -> (Vec<Job>, Vec<CheckId>) {
-    let mut jobs = checks::jobs(plan, environment);
-    let possible = |check: &Planned| check.skip.is_none() && (!check.on_gpu || plan.gpu == GpuUse::Required);
+    let mut checks: Vec<_> = Group::all().flat_map(|group| checks::planned(group, plan, environment)).collect();
+    checks.sort_by_key(|check| check.job);
+    let possible = |check: &&Planned| check.skip.is_none() && (!check.needs_gpu || plan.gpu == GpuUse::Required);
     let declared: Vec<_> = plan.declared.iter().map(|it| environment.check_of(it.subject)).collect();
 
     let mut running = HashSet::new();
-    // Checks are listed after those that they need.
-    for check in jobs.iter().flat_map(|job| &job.checks).rev().filter(|check| possible(check)) {
+    // Backwards, because each check is listed after those that it needs.
+    for check in checks.iter().rev().filter(possible) {
         let asked = plan.selects(&check.id) && plan.skips(&check.id).is_none();
         if asked || check.mandatory || declared.contains(&check.id) || running.contains(&check.id) {
             running.extend(check.needs.iter().chain([&check.id]).cloned());
@@ -205,45 +55,39 @@ pub fn jobs(plan: &Plan, environment: &Environment) -> (Vec<Job>, Vec<CheckId>) 
     if plan.gpu == GpuUse::Off {
         running.remove(&CheckId::new(DRIVER_INIT));
     }
-    let mut left_out = Vec::new();
-    for job in &mut jobs {
-        let unwanted = job.checks.extract_if(.., |check| !running.contains(&check.id) && !plan.selects(&check.id));
-        left_out.extend(unwanted.map(|check| check.id));
-        for check in &mut job.checks {
-            check.needs.retain(|need| running.contains(need));
-            check.after.retain(|other| running.contains(other));
-            if !running.contains(&check.id) {
-                check.skip.get_or_insert_with(|| plan.skips(&check.id).unwrap_or(Skip::NeedsGpu));
-            }
+    let unwanted = checks.extract_if(.., |check| !running.contains(&check.id) && !plan.selects(&check.id));
+    let left_out = unwanted.map(|check| check.id).collect();
+    let commands = JobName::Own(Group::Command);
+    let others: Vec<_> = checks.iter().filter(|it| it.job != commands).map(|it| it.id.clone()).collect();
+    for check in &mut checks {
+        check.needs.retain(|need| running.contains(need));
+        check.after.retain(|other| running.contains(other));
+        if !running.contains(&check.id) {
+            check.skip.get_or_insert_with(|| plan.skips(&check.id).unwrap_or(Skip::NeedsGpu));
+        }
+        // A command may need the whole GPU, so it waits for everything else.
+        if check.job == commands {
+            check.after.clone_from(&others);
         }
     }
-    jobs.retain(|job| !job.checks.is_empty());
-    // A command may want the whole GPU, so it has it to itself.
-    let is_command = |check: &Planned| check.id.group() == "command";
-    let others: Vec<_> =
-        jobs.iter().flat_map(|job| &job.checks).filter(|it| !is_command(it)).map(|it| it.id.clone()).collect();
-    jobs.iter_mut()
-        .flat_map(|job| &mut job.checks)
-        .filter(|it| is_command(it))
-        .for_each(|it| it.after.clone_from(&others));
-    (jobs, left_out)
+    (checks.chunk_by(|a, b| a.job == b.job).map(|it| Job::new(it[0].job, it, environment)).collect(), left_out)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::model::component::Declaration;
-    use crate::model::environment::LibraryFile;
+    use crate::model::stack::{LibraryFile, StackKind};
 
-    fn stack(kind: StackKind, libraries: &[(Component, u64)]) -> Stack {
+    fn stack(kind: StackKind, libraries: &[(Library, u64)]) -> Stack {
         let libraries = libraries.iter().map(|&(it, major)| (it, LibraryFile { path: "lib".into(), major })).collect();
         Stack { kind, libraries, search_first: Vec::new() }
     }
 
     fn running(plan: &Plan) -> Vec<String> {
         let stacks = vec![
-            stack(StackKind::Loader, &[(Component::Cublas, 12), (Component::TensorRt, 1)]),
-            stack(StackKind::Wheels, &[(Component::Cublas, 12), (Component::Cudnn, 9)]),
+            stack(StackKind::Loader, &[(Library::Cublas, 12), (Library::TensorRt, 1)]),
+            stack(StackKind::Wheels, &[(Library::Cublas, 12), (Library::Cudnn, 9)]),
         ];
         let checks =
             jobs(plan, &Environment { stacks, ..Environment::default() }).0.into_iter().flat_map(|job| job.checks);

@@ -9,6 +9,7 @@ use super::bindings::os;
 use super::channel::{self, Reply, Request};
 use super::checks::Checks;
 use super::context::Context;
+use super::task::Task;
 use crate::model::protocol::Outcome;
 
 pub fn run() -> io::Result<()> {
@@ -21,20 +22,20 @@ pub fn run() -> io::Result<()> {
     let assignment = serde_json::from_str(&lines.next().ok_or(io::ErrorKind::UnexpectedEof)??)?;
     let (mut context, mut checks) = (Context::new(assignment, socket), Checks::default());
     for line in lines {
-        let Request { id, device } = serde_json::from_str(&line?)?;
+        let Request { id, task, device } = serde_json::from_str(&line?)?;
         context.device = device;
-        let (Ok(outcome) | Err(outcome)) = checks.run(&id, &context);
-        // What a command leaves running ends with its worker.
-        let sound = id.group() != "command" && (outcome.succeeded() || !context.is_poisoned());
-        context.reply(&Reply::Finished { outcome, sound });
+        let (Ok(outcome) | Err(outcome)) = checks.run(&task, &id, &context);
+        // A worker is not reused after a command, so that anything the command left running is killed with it.
+        let reusable = !matches!(task, Task::Command(_)) && (outcome.succeeded() || !context.is_poisoned());
+        context.reply(&Reply::Finished { outcome, reusable });
     }
     os::exit_now(0)
 }
 
-/// A panic is gpuvet's own fault, and must not be taken for a crash in the image's library.
+/// A panic is gpuvet's own fault, and must not be mistaken for a crash in the image's library.
 fn report_panics(socket: UnixStream) {
     std::panic::set_hook(Box::new(move |panic| {
         let outcome = Outcome::Unable(format!("the probe {panic}"));
-        let _ = channel::send(&socket, &Reply::Finished { outcome, sound: false });
+        let _ = channel::send(&socket, &Reply::Finished { outcome, reusable: false });
     }));
 }

@@ -13,7 +13,7 @@ use super::{Runner, control, now, place, turns};
 use crate::engine::{EngineError, GpuRequest, Launch};
 use crate::model::cell::{Cell, Entrypoint, GpuChoice};
 use crate::model::progress::Progress;
-use crate::model::protocol::{Concurrency, GpuUse, Plan};
+use crate::model::protocol::{Concurrency, GpuUse, Plan, UserChecks};
 use crate::model::results::{CellResult, CheckResult, Status, Verdict};
 use crate::model::text::printable;
 use crate::model::transcript::Transcript;
@@ -114,7 +114,7 @@ impl Runner<'_> {
     ) -> Result<Attempt, EngineError> {
         let (wanted, heard) = watch::channel(None);
         let watch = |it: &Transcript| {
-            wanted.send_if_modified(|known| mem::replace(known, it.turn.clone()) != it.turn);
+            wanted.send_if_modified(|known| mem::replace(known, it.gpu_lock.clone()) != it.gpu_lock);
             it.device().inspect(|device| lease.measured(device));
             (self.tell)(Progress::Checking { index, done: it.observations.len(), total: it.announced.len() })
         };
@@ -146,7 +146,7 @@ impl Runner<'_> {
     ) -> Launch<'a> {
         let mut launch = self.launch(cell, ready, gpus);
         let checks = check.parse().into_iter().collect();
-        launch.plan = Plan { checks, declared: Vec::new(), imports: Vec::new(), commands: Vec::new(), ..launch.plan };
+        launch.plan = Plan { checks, declared: Vec::new(), user_checks: UserChecks::default(), ..launch.plan };
         launch
     }
 
@@ -159,8 +159,7 @@ impl Runner<'_> {
             declared: cell.declared.clone(),
             checks: self.options.checks.clone(),
             skip: [cell.skip.as_slice(), &self.options.skip].concat(),
-            imports: cell.imports.clone(),
-            commands: cell.commands.clone(),
+            user_checks: UserChecks { imports: cell.imports.clone(), commands: cell.commands.clone() },
             targets: cell.targets.clone(),
             python_path: ready.python_path.clone(),
             packages: None,

@@ -11,7 +11,7 @@ use regex::Regex;
 use super::ahead::Queued;
 use crate::engine::docker::Reference;
 use crate::model::cell::Cell;
-use crate::model::component::Component;
+use crate::model::library::Library;
 use crate::provision::image::Source;
 
 static DISTRIBUTION: LazyLock<Regex> = LazyLock::new(|| {
@@ -39,7 +39,7 @@ pub fn by_shared_layers(queue: &mut [Queued<'_>], foundation: impl Fn(Source<'_>
 /// From what most images share to what none do.
 fn traits(cell: &Cell, foundation: &[String]) -> [String; 5] {
     let names = foundation.join(" ");
-    let cuda = cell.declared.iter().find(|it| it.subject == Component::Cuda.into());
+    let cuda = cell.declared.iter().find(|it| it.subject == Library::Cuda.into());
     [
         DISTRIBUTION.find(&names).map_or("", |it| it.as_str()).to_owned(),
         cuda.map(|it| it.requirement.to_string()).unwrap_or_default(),
@@ -58,7 +58,7 @@ mod tests {
     #[test]
     fn cells_are_grouped_by_distribution_then_cuda_then_image() {
         let cell = |(image, cuda): (&str, &str)| Cell {
-            declared: Declaration::parse(Component::Cuda.into(), cuda).unwrap().into_iter().collect(),
+            declared: Declaration::parse(Library::Cuda.into(), cuda).unwrap().into_iter().collect(),
             ..Cell::new(image.to_owned(), Base::Image(image.to_owned()))
         };
         let cells = [

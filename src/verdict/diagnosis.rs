@@ -9,6 +9,7 @@ use crate::model::cell::{Base, Cell};
 use crate::model::check_id::CheckId;
 use crate::model::component::Component;
 use crate::model::fault::FaultKind;
+use crate::model::library::Library;
 use crate::model::protocol::Loaded;
 use crate::model::results::{CheckResult, Status};
 use crate::model::transcript::Transcript;
@@ -138,7 +139,7 @@ impl Evidence<'_> {
 
     /// The copy that the check's framework mapped, or else the image's first.
     fn cudnn(&self) -> Option<&Loaded> {
-        let copies = self.transcript.loaded().filter(|it| it.subject.component == Component::Cudnn);
+        let copies = self.transcript.loaded().filter(|it| it.subject.component == Component::Library(Library::Cudnn));
         copies.min_by_key(|it| (it.subject.framework != self.id.group().parse().ok(), it.subject.framework, it.stack))
     }
 
@@ -202,7 +203,7 @@ impl Evidence<'_> {
 
     fn driver_too_old(&self) -> Option<Diagnosis> {
         let driver = &self.transcript.device()?.driver_cuda;
-        let mut copies = [Component::Cuda, Component::Cublas]
+        let mut copies = [Library::Cuda, Library::Cublas]
             .into_iter()
             .filter_map(|it| self.transcript.loaded_for(self.id, it.into()));
         let newer = copies.find(|loaded| loaded.version.major() > driver.major())?;

@@ -13,7 +13,8 @@ mod versions;
 
 use std::time::Duration;
 
-use crate::model::catalog::{ANYTHING_FOUND, DRIVER_INIT, DRIVER_PTX, GROUPS};
+use crate::model::catalog::group::Group;
+use crate::model::catalog::{ANYTHING_FOUND, DRIVER_INIT, DRIVER_PTX};
 use crate::model::cell::Cell;
 use crate::model::check_id::CheckId;
 use crate::model::component::Component;
@@ -55,7 +56,7 @@ pub fn judge(cell: &Cell, transcript: &Transcript, ending: &Ending, warnings: Wa
             .filter(|it| it.id.as_str() == DRIVER_INIT && it.status == Status::Error)
             .for_each(blame_the_image);
     }
-    checks.sort_by_key(|check| GROUPS.iter().position(|group| *group == check.id.group()));
+    checks.sort_by_key(|check| Group::of(&check.id));
     policy::apply_known_failures(&cell.known_failures, &mut checks);
     fold::one_finding_a_fault(transcript.device(), &mut checks);
     match cut_off {
@@ -122,10 +123,11 @@ fn record_facts(transcript: &Transcript, result: &mut CellResult) {
         result.host.driver = device.driver.clone();
     }
     let Environment { stacks, python, .. } = &transcript.environment;
-    let in_python = python
-        .iter()
-        .flat_map(|it| it.frameworks.keys().copied().chain(it.version.as_ref().map(|_| Component::Python)));
-    let components = stacks.iter().flat_map(|stack| stack.libraries.keys().copied()).chain(in_python);
+    let in_python = python.iter().flat_map(|it| {
+        it.frameworks.keys().copied().map(Component::Framework).chain(it.version.as_ref().map(|_| Component::Python))
+    });
+    let components =
+        stacks.iter().flat_map(|stack| stack.libraries.keys().copied().map(Component::Library)).chain(in_python);
     result.components = transcript.is_whole().then(|| components.collect());
     result.audit =
         transcript.facts.iter().find_map(|fact| if let Fact::Audit(it) = fact { Some(it.clone()) } else { None });

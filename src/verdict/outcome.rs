@@ -8,8 +8,8 @@ use super::{commands, kinds, versions};
 use crate::model::catalog::{DRIVER_INIT, DRIVER_PTX};
 use crate::model::cell::Cell;
 use crate::model::check_id::CheckId;
-use crate::model::component::Component;
 use crate::model::fault::FaultKind;
+use crate::model::library::Library;
 use crate::model::protocol::{Observation, Outcome, Severity, Skip};
 use crate::model::results::{CheckResult, SkipReason, Status};
 use crate::model::transcript::Transcript;
@@ -92,7 +92,7 @@ fn during(step: &str) -> String {
 fn excuse(transcript: &Transcript, observation: &Observation, diagnosis: Diagnosis) -> Diagnosis {
     let Observation { id, outcome, .. } = observation;
     let host = Diagnosis::of(diagnosis.kind, Blame::Host);
-    let tensorrt = transcript.loaded_for(id, Component::TensorRt.into()).filter(|_| id.group() == "tensorrt");
+    let tensorrt = transcript.loaded_for(id, Library::TensorRt.into()).filter(|_| id.group() == "tensorrt");
     let untried = tensorrt.map(|it| &it.version).filter(|it| !TENSORRT_EXERCISED.contains(&[it.major(), it.minor()]));
     match (diagnosis.kind, outcome, untried) {
         (FaultKind::Crash, Outcome::Crashed { how, .. }, _) if how == "SIGKILL" => host

@@ -1,10 +1,10 @@
 //! The matrix's own say in the statuses: `known_failures` and `require`.
 
 use super::kinds;
-use crate::model::catalog::frameworks::{DEVICE, IMPORT};
 use crate::model::cell::KnownFailure;
 use crate::model::check_id::{CheckGlob, CheckId};
 use crate::model::fault::FaultKind;
+use crate::model::framework::{DEVICE, IMPORT};
 use crate::model::protocol::{Outcome, Skip};
 use crate::model::results::{CheckResult, Status};
 use crate::model::transcript::Transcript;

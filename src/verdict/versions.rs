@@ -58,19 +58,15 @@ fn mismatch(id: &CheckId, loaded: &Loaded, promise: String) -> CheckResult {
 
 /// The version that a library's wheel resolved to, if the cell asked for that wheel by name.
 fn pin(cell: &Cell, resolved: &BTreeMap<String, String>, component: Component) -> Option<Declaration> {
-    let stem = match component {
-        Component::Cuda => "nvidia-cuda-runtime".to_owned(),
-        Component::Nvrtc => "nvidia-cuda-nvrtc".to_owned(),
-        Component::TensorRt => "tensorrt".to_owned(),
-        other => format!("nvidia-{other}"),
-    };
+    let Component::Library(library) = component else { return None };
+    let stem = library.spec().wheel;
     let name_of = |requirement: &String| {
         let end =
             requirement.find(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).unwrap_or(requirement.len());
         requirement[..end].to_lowercase().replace(['_', '.'], "-")
     };
     let is_its_wheel =
-        |name: &String| name.strip_prefix(&stem).is_some_and(|rest| rest.is_empty() || rest.starts_with("-cu"));
+        |name: &String| name.strip_prefix(stem).is_some_and(|rest| rest.is_empty() || rest.starts_with("-cu"));
     let version = cell
         .packages
         .requirements

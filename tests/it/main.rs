@@ -16,6 +16,7 @@ mod frameworks;
 mod gpu;
 mod gpu_lock;
 mod inject;
+mod layout;
 mod leftovers;
 mod limits;
 mod logs;

@@ -1,13 +1,14 @@
 //! The convolutions that run through cuDNN.
 
+use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::dtype::Dtype::{self, Bf16, F16, F32, Tf32};
 use crate::model::check_id::CheckId;
 use crate::model::device::ComputeCapability;
+use crate::model::dtype::Dtype::{self, Bf16, F16, F32, Tf32};
 use crate::model::version::Version;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, VariantArray)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, VariantArray, Serialize, Deserialize)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Direction {
     Forward,
@@ -16,22 +17,37 @@ pub enum Direction {
 }
 
 /// In 3-D these are NCDHW and NDHWC.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, VariantArray)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, VariantArray, Serialize, Deserialize)]
 #[strum(serialize_all = "lowercase")]
 pub enum Layout {
     Nchw,
     Nhwc,
 }
 
+/// The input's spatial size.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Size {
+    Plane([usize; 2]),
+    Volume([usize; 3]),
+}
+
+impl Size {
+    pub fn axes(&self) -> &[usize] {
+        match self {
+            Self::Plane(axes) => axes,
+            Self::Volume(axes) => axes,
+        }
+    }
+}
+
 /// A cross-correlation. The kernel's size, padding, stride and dilation are the same along every axis.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
     pub batch: usize,
     pub channels: usize,
     pub filters: usize,
     pub groups: usize,
-    /// The input's spatial size.
-    pub size: &'static [usize],
+    pub size: Size,
     pub kernel: usize,
     pub padding: usize,
     pub stride: usize,
@@ -39,13 +55,13 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// The 3×3 convolution that the others vary.
+    /// The 3×3 convolution that the other shapes are variations of.
     pub const PLAIN: Self = Self {
         batch: 2,
         channels: 64,
         filters: 64,
         groups: 1,
-        size: &[12, 16],
+        size: Size::Plane([12, 16]),
         kernel: 3,
         padding: 1,
         stride: 1,
@@ -54,16 +70,16 @@ impl Shape {
 
     /// Sizes in NCHW order, whatever the layout in memory.
     pub fn input_dims(&self) -> Vec<usize> {
-        [&[self.batch, self.channels], self.size].concat()
+        [&[self.batch, self.channels], self.size.axes()].concat()
     }
 
     pub fn filter_dims(&self) -> Vec<usize> {
-        [self.filters, self.channels / self.groups].into_iter().chain(self.size.iter().map(|_| self.kernel)).collect()
+        [vec![self.filters, self.channels / self.groups], vec![self.kernel; self.size.axes().len()]].concat()
     }
 
     pub fn output_dims(&self) -> Vec<usize> {
         let reach = self.dilation * (self.kernel - 1) + 1;
-        let spatial = self.size.iter().map(|size| (size + 2 * self.padding - reach) / self.stride + 1);
+        let spatial = self.size.axes().iter().map(|size| (size + 2 * self.padding - reach) / self.stride + 1);
         [self.batch, self.filters].into_iter().chain(spatial).collect()
     }
 
@@ -81,33 +97,29 @@ impl Shape {
 const TABLE: &[(&str, &[Dtype], Shape)] = &[
     ("3x3", &[F32, Tf32, F16, Bf16], Shape::PLAIN),
     ("1x1", &[F32, Tf32, F16, Bf16], Shape { filters: 128, kernel: 1, padding: 0, ..Shape::PLAIN }),
-    ("strided", &[F32, F16, Bf16], Shape { size: &[17, 22], stride: 2, ..Shape::PLAIN }),
+    ("strided", &[F32, F16, Bf16], Shape { size: Size::Plane([17, 22]), stride: 2, ..Shape::PLAIN }),
     ("dilated", &[F32, F16, Bf16], Shape { padding: 2, dilation: 2, ..Shape::PLAIN }),
     ("depthwise", &[F32, F16, Bf16], Shape { groups: 64, ..Shape::PLAIN }),
-    ("3d", &[F32, F16, Bf16], Shape { channels: 16, filters: 24, size: &[4, 6, 8], ..Shape::PLAIN }),
+    ("3d", &[F32, F16, Bf16], Shape { channels: 16, filters: 24, size: Size::Volume([4, 6, 8]), ..Shape::PLAIN }),
 ];
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Case {
-    name: &'static str,
     pub dtype: Dtype,
     pub layout: Layout,
     pub direction: Direction,
     pub shape: Shape,
 }
 
-pub fn cases() -> impl Iterator<Item = Case> {
+pub fn cases() -> impl Iterator<Item = (CheckId, Case)> {
     let mut cases = Vec::new();
     for dtype in [F32, Tf32, F16, Bf16] {
         for &layout in Layout::VARIANTS {
             for &(name, _, shape) in TABLE.iter().filter(|(_, dtypes, _)| dtypes.contains(&dtype)) {
-                cases.extend(Direction::VARIANTS.iter().map(|&direction| Case {
-                    name,
-                    dtype,
-                    layout,
-                    direction,
-                    shape,
-                }));
+                for &direction in Direction::VARIANTS {
+                    let id = CheckId::new(format!("conv/{dtype}/{layout}/{name}/{direction}"));
+                    cases.push((id, Case { dtype, layout, direction, shape }));
+                }
             }
         }
     }
@@ -115,10 +127,6 @@ pub fn cases() -> impl Iterator<Item = Case> {
 }
 
 impl Case {
-    pub fn id(&self) -> CheckId {
-        CheckId::new(format!("conv/{}/{}/{}/{}", self.dtype, self.layout, self.name, self.direction))
-    }
-
     /// Why this GPU or this cuDNN cannot run the case, if it cannot.
     pub fn unsupported(&self, gpu: ComputeCapability, cudnn: &Version) -> Option<String> {
         self.dtype.lacking_on(gpu).or_else(|| {

@@ -1,11 +1,13 @@
 //! The matrix products that run through cuBLAS and cuBLASLt.
 
-use super::dtype::Dtype::{self, Bf16, F16, F32, F64, Fp8, Int8, Tf32};
+use serde::{Deserialize, Serialize};
+
 use crate::model::check_id::CheckId;
 use crate::model::device::ComputeCapability;
+use crate::model::dtype::Dtype::{self, Bf16, F16, F32, F64, Fp8, Int8, Tf32};
 use crate::model::version::Version;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Api {
     Cublas,
     Lt,
@@ -14,7 +16,7 @@ pub enum Api {
 }
 
 /// Which operands are stored transposed, in BLAS's letters.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Transpose {
     NN,
     TN,
@@ -33,7 +35,7 @@ impl Transpose {
 }
 
 /// `batch` products of an m×k by a k×n matrix, all column-major and dense.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
     pub batch: usize,
     pub m: usize,
@@ -48,7 +50,7 @@ const fn shape(batch: usize, [m, n, k]: [usize; 3], transpose: Transpose) -> Sha
 
 const FLOATS: &[Dtype] = &[F64, F32, Tf32, F16, Bf16];
 
-/// The 8-bit kernels take only the TN form, with sizes that are multiples of 16; their odd sizes just miss the tiles.
+/// The 8-bit kernels take only the TN form, with sizes that are multiples of 16; their `odd` sizes are not whole tiles.
 const TABLE: &[(&str, Api, &[Dtype], Shape)] = &[
     ("aligned", Api::Cublas, FLOATS, shape(1, [512, 512, 512], Transpose::NN)),
     ("odd", Api::Cublas, FLOATS, shape(1, [127, 65, 93], Transpose::NN)),
@@ -66,26 +68,23 @@ const TABLE: &[(&str, Api, &[Dtype], Shape)] = &[
     ("lt-odd", Api::Lt, &[Int8, Fp8], shape(1, [80, 144, 112], Transpose::TN)),
 ];
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Case {
-    name: &'static str,
     pub api: Api,
     pub dtype: Dtype,
     pub shape: Shape,
 }
 
-pub fn cases() -> impl Iterator<Item = Case> {
+pub fn cases() -> impl Iterator<Item = (CheckId, Case)> {
     [F32, Tf32, F16, Bf16, F64, Int8, Fp8].into_iter().flat_map(|dtype| {
         let rows = TABLE.iter().filter(move |(_, _, dtypes, _)| dtypes.contains(&dtype));
-        rows.map(move |&(name, api, _, shape)| Case { name, api, dtype, shape })
+        rows.map(move |&(name, api, _, shape)| {
+            (CheckId::new(format!("gemm/{dtype}/{name}")), Case { api, dtype, shape })
+        })
     })
 }
 
 impl Case {
-    pub fn id(&self) -> CheckId {
-        CheckId::new(format!("gemm/{}/{}", self.dtype, self.name))
-    }
-
     pub fn output(&self) -> Dtype {
         match self.dtype {
             Int8 => Dtype::Int32,
@@ -119,16 +118,17 @@ mod tests {
 
     #[test]
     fn every_dtype_has_a_product_large_enough_for_tensor_cores() {
-        for case in cases() {
-            assert!(cases().any(|it| it.dtype == case.dtype && it.shape.m.min(it.shape.n).min(it.shape.k) >= 512));
+        let is_large = |Shape { m, n, k, .. }| m.min(n).min(k) >= 512;
+        for (_, case) in cases() {
+            assert!(cases().any(|(_, it)| it.dtype == case.dtype && is_large(it.shape)));
         }
     }
 
     #[test]
     fn a_t4_skips_exactly_the_dtypes_that_it_lacks() {
-        for case in cases() {
+        for (id, case) in cases() {
             let reason = case.unsupported(ComputeCapability::new(7, 5), &Version::new(&[12, 6, 4]));
-            assert_eq!(reason.is_some(), [Tf32, Bf16, Fp8].contains(&case.dtype), "{}", case.id());
+            assert_eq!(reason.is_some(), [Tf32, Bf16, Fp8].contains(&case.dtype), "{id}");
         }
     }
 }

@@ -1,15 +1,17 @@
 //! Wheels that install the same library file, such as cuDNN's for CUDA 12 and for CUDA 13. The later one wins.
 
+use strum::VariantArray;
+
 use super::installed::{Installed, Wheel};
 use super::{Check, id};
 use crate::model::fault::FaultKind;
-use crate::model::protocol::{Finding, Outcome, Severity};
+use crate::model::framework::Framework;
+use crate::model::protocol::{Outcome, Severity};
 
-const GPU_WHEELS: [&str; 6] = ["nvidia_", "tensorrt", "onnxruntime", "cupy", "spconv", "cumm"];
-
-/// Only ever a warning: the survivor often serves both, and where it does not, `link` says so.
+/// This only warns: the remaining copy often works for both, and `link` reports it if it does not.
 pub fn check(installed: &Installed) -> Option<Check> {
-    let is_for_gpus = |wheel: &&Wheel| GPU_WHEELS.iter().any(|prefix| wheel.distribution.name.starts_with(prefix));
+    let prefixes = Framework::VARIANTS.iter().flat_map(|it| it.spec().clashing_wheels).chain(&["nvidia_", "tensorrt"]);
+    let is_for_gpus = |wheel: &&Wheel| prefixes.clone().any(|prefix| wheel.distribution.name.starts_with(prefix));
     let wheels: Vec<_> = installed.wheels.iter().filter(is_for_gpus).collect();
     let pairs = wheels.iter().enumerate().flat_map(|(index, a)| wheels[index + 1..].iter().map(move |b| (*a, *b)));
     let (mut messages, mut fixes) = (Vec::new(), Vec::new());
@@ -28,12 +30,8 @@ pub fn check(installed: &Installed) -> Option<Check> {
     let outcome = if messages.is_empty() {
         Outcome::Worked(format!("no two of the {} GPU wheels install the same library", wheels.len()))
     } else {
-        Outcome::Found(Finding {
-            severity: Severity::Warn,
-            kind: FaultKind::CudaLibConflict,
-            message: messages.join("; "),
-            fix: Some(format!("`pip uninstall -y {}`, then install one of each pair", fixes.join(" "))),
-        })
+        let fix = format!("`pip uninstall -y {}`, then install one of each pair", fixes.join(" "));
+        Outcome::found(Severity::Warn, FaultKind::CudaLibConflict, messages.join("; "), Some(fix))
     };
     (!wheels.is_empty()).then(|| (id("wheels"), outcome))
 }

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::library::{self, Family};
+use super::library;
 use super::read::{self, elf::Elf};
 use crate::model::audit::Owner;
 use crate::model::environment::Distribution;
+use crate::model::library::Library;
 use crate::model::version::Version;
-use crate::probe::discover::site;
+use crate::probe::discover::{distinct, site};
 
 pub struct Installed {
     /// The folders that Python imports from, in order.
@@ -50,7 +51,7 @@ impl Wheel {
         self.libraries.get(file).is_some_and(|size| size.is_none() || *size == file.metadata().ok().map(|it| it.len()))
     }
 
-    /// Its requirement on a package whose name starts so, and the oldest release that meets it.
+    /// Its requirement on a package whose name starts with `prefix`, and the oldest release that meets it.
     pub fn requirement(&self, prefix: &str) -> Option<(String, Version)> {
         let metadata = read::text(&self.distribution.path.join("METADATA"));
         metadata.lines().take_while(|line| !line.is_empty()).find_map(|line| {
@@ -64,9 +65,7 @@ impl Wheel {
 
 impl Installed {
     pub fn read(sites: impl IntoIterator<Item = PathBuf>) -> Self {
-        let mut seen = BTreeSet::new();
-        let sites: Vec<_> =
-            sites.into_iter().filter_map(|it| it.canonicalize().ok()).filter(|it| seen.insert(it.clone())).collect();
+        let sites = distinct(sites.into_iter().filter_map(|it| it.canonicalize().ok()));
         let of_site = |site| site::distributions(site).into_iter().map(move |it| Wheel::read(site, it));
         let wheels = sites.iter().map(PathBuf::as_path).flat_map(of_site).collect();
         Self { sites, wheels }
@@ -98,10 +97,9 @@ impl Installed {
     /// A file's release, from the file if it tells, or else from the package that holds it.
     pub fn version(&self, elf: &Elf) -> Option<Version> {
         // A library that some other project bundles does not share that project's version.
-        let is_its_own = |wheel: &&Wheel| match library::family(elf.name()) {
-            Some(Family::TensorRt) => wheel.distribution.name.contains("tensorrt"),
-            Some(_) => wheel.distribution.name.starts_with("nvidia_"),
-            None => true,
+        let is_its_own = |wheel: &&Wheel| match library::of(elf.name()) {
+            Some(Library::TensorRt) => wheel.distribution.name.contains("tensorrt"),
+            _ => wheel.distribution.name.starts_with("nvidia_") || !library::is_nvidias(elf.name()),
         };
         library::own_version(elf).or_else(|| {
             let wheel = self.wheel_of(&elf.path).filter(|wheel| wheel.wrote(&elf.path)).filter(is_its_own);

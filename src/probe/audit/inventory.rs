@@ -1,4 +1,4 @@
-//! Every copy of each CUDA library, and the consumers for which it wins.
+//! Every copy of each CUDA library, and the consumers that load it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -17,14 +17,14 @@ pub fn list(search: Search, system: &System, installed: &Installed, consumers: &
     let mut copies = BTreeMap::new();
     for consumer in consumers {
         for elf in consumer.process.used.iter().map(|index| &consumer.process.objects[*index].elf) {
-            if library::family(elf.name()).is_some() || !elf.gpu_code().is_empty() {
+            if library::is_nvidias(elf.name()) || !elf.gpu_code().is_empty() {
                 let copy = copies.entry(elf.path.clone()).or_insert_with(|| with_code(elf, installed));
                 copy.loaded_by.push(consumer.name.clone());
             }
         }
     }
-    let idle = candidates(search, system, installed);
-    for path in idle.iter().filter(|path| library::family(read::file_name(path)).is_some()) {
+    let all = candidates(search, system, installed);
+    for path in all.iter().filter(|path| library::is_nvidias(read::file_name(path))) {
         // A toolkit's `stubs` are for the linker.
         if let Some(elf) = system.files.elf(path).ok().filter(|elf| !elf.dir().ends_with("stubs")) {
             copies.entry(elf.path.clone()).or_insert_with(|| describe(&elf, installed));
@@ -37,8 +37,8 @@ pub fn list(search: Search, system: &System, installed: &Installed, consumers: &
 
 pub fn check(copies: &[LibraryCopy]) -> Check {
     let names: BTreeSet<_> = copies.iter().map(|copy| &copy.name).collect();
-    let idle = copies.iter().filter(|copy| copy.loaded_by.is_empty()).count();
-    let counts = format!("{} files of {} GPU libraries; nothing loads {idle} of them", copies.len(), names.len());
+    let unused = copies.iter().filter(|copy| copy.loaded_by.is_empty()).count();
+    let counts = format!("{} files of {} GPU libraries; nothing loads {unused} of them", copies.len(), names.len());
     (id("inventory"), Outcome::Worked(counts))
 }
 

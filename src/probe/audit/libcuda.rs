@@ -1,4 +1,4 @@
-//! A `libcuda` of the image's own that would win over the one that the container runtime injects.
+//! A `libcuda` of the image's own that would be loaded in place of the one that the container runtime injects.
 
 use std::path::Path;
 
@@ -18,8 +18,7 @@ const STUB_ANSWERS: [u32; 2] = [34, u32::MAX];
 pub fn check(consumers: &[Consumer], targets: &Targets, device: Option<&Device>) -> Option<Check> {
     let findings = consumers.iter().flat_map(|consumer| {
         let process = &consumer.process;
-        let callers =
-            process.used.iter().filter(|index| library::family(process.objects[**index].elf.name()).is_some());
+        let callers = process.used.iter().filter(|index| library::is_nvidias(process.objects[**index].elf.name()));
         let hits = callers.map(|index| Some(*index)).chain([None]).filter_map(|caller| process.search(LIBCUDA, caller));
         hits.filter_map(|hit| {
             // A default folder earlier on the path will hold the injected driver by then.
@@ -75,7 +74,7 @@ fn compat(elf: &Elf, dir: &Path, targets: &Targets, device: Option<&Device>) -> 
     let (severity, effect) = match (newer, targets.gpus.iter().find(|gpu| gpu.is_desktop() && may_be_older)) {
         (Some(driver), _) => (Severity::Fail, format!("it cannot run on the newer driver {driver} (error 803)")),
         (_, Some(gpu)) => (Severity::Fail, format!("it cannot run on {gpu}, which is no data-centre GPU (error 804)")),
-        // The driver has started, so this machine at least is served.
+        // The driver started, so it works on this machine at least.
         _ if device.is_some() => return None,
         _ => (Severity::Warn, "it runs only on data-centre GPUs whose own driver is older".to_owned()),
     };

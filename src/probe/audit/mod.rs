@@ -1,8 +1,10 @@
 //! Finds what will break, and on which GPUs and drivers, from an image's files alone.
 //!
+//! `run` is the only entry point. Of the rest of the probe, the audit uses only `discover`.
+//!
 //! `consumers` works out the files that each program would load, with the loader that `process` models. `link`,
-//! `libcuda` and `clash` judge those files together, and `targets` holds them against GPUs and drivers. Where files
-//! cannot settle a question, a rule warns or stays silent.
+//! `libcuda` and `clash` check that those files work together, and `targets` that they suit given GPUs and drivers.
+//! If the files cannot settle a question, a rule warns or reports nothing.
 
 mod clash;
 mod consumers;
@@ -24,34 +26,49 @@ use targets::Demands;
 
 use crate::model::audit::Summary;
 use crate::model::check_id::CheckId;
+use crate::model::component::Declaration;
 use crate::model::device::Device;
 use crate::model::environment::Environment;
-use crate::model::protocol::{Outcome, Plan};
+use crate::model::protocol::{Outcome, Search};
+use crate::model::targets::Targets;
 
-pub struct Audit {
+#[derive(Clone, Default)]
+pub struct Inputs {
+    pub environment: Environment,
+    pub search: Search,
+    /// The folder of the cell's own wheels.
+    pub packages: Option<std::path::PathBuf>,
+    pub declared: Vec<Declaration>,
+    pub imports: Vec<String>,
+    pub targets: Targets,
+    /// The GPU in use, which is the target if none is declared.
+    pub device: Option<Device>,
+}
+
+pub struct Report {
     pub checks: Vec<(CheckId, Outcome)>,
     pub summary: Summary,
 }
 
 type Check = (CheckId, Outcome);
 
-pub fn run(plan: &Plan, environment: &Environment, device: Option<&Device>) -> Audit {
-    audit(plan, environment, device, &System::current(plan.search))
+pub fn run(inputs: &Inputs) -> Report {
+    audit(inputs, &System::current(inputs.search))
 }
 
-fn audit(plan: &Plan, environment: &Environment, device: Option<&Device>, system: &System) -> Audit {
-    let sites = environment.python.iter().flat_map(|python| &python.sites);
-    let installed = Installed::read(plan.packages.iter().chain(sites).cloned());
-    let consumers = consumers::find(plan, environment, system, &installed);
-    let libraries = inventory::list(plan.search, system, &installed, &consumers);
+fn audit(inputs: &Inputs, system: &System) -> Report {
+    let sites = inputs.environment.python.iter().flat_map(|python| &python.sites);
+    let installed = Installed::read(inputs.packages.iter().chain(sites).cloned());
+    let consumers = consumers::find(inputs, system, &installed);
+    let libraries = inventory::list(inputs.search, system, &installed, &consumers);
     let demands = Demands::of(&consumers, system, &installed);
 
     let mut checks = vec![inventory::check(&libraries)];
     checks.extend(clash::check(&installed));
     checks.extend(link::checks(&consumers, &installed, &libraries));
-    checks.extend(libcuda::check(&consumers, &plan.targets, device));
-    checks.extend(demands.checks(&plan.targets, device));
-    Audit { checks, summary: Summary { libraries, ..demands.summary() } }
+    checks.extend(libcuda::check(&consumers, &inputs.targets, inputs.device.as_ref()));
+    checks.extend(demands.checks(&inputs.targets, inputs.device.as_ref()));
+    Report { checks, summary: Summary { libraries, ..demands.summary() } }
 }
 
 fn id(case: impl std::fmt::Display) -> CheckId {
@@ -60,10 +77,10 @@ fn id(case: impl std::fmt::Display) -> CheckId {
 
 /// `a, b and c`, cut short where the list is long.
 fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    const MOST: usize = 12;
+    const MAX: usize = 12;
     let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
-    if items.len() > MOST {
-        let rest = items.split_off(MOST - 1).len();
+    if items.len() > MAX {
+        let rest = items.split_off(MAX - 1).len();
         items.push(format!("{rest} more"));
     }
     match items.split_last() {

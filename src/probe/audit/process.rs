@@ -9,7 +9,7 @@ use super::read::elf::{Elf, Unusable};
 use super::system::System;
 use crate::model::protocol::Severity;
 
-/// What every program has loaded, and libraries therefore forget to ask for.
+/// Every program has these loaded, so libraries often do not list them as dependencies.
 const C_RUNTIME: [&str; 6] = ["libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1"];
 /// The kernel maps the loader by this path, so it is there even if no search would find it.
 const LOADER: &str =
@@ -26,7 +26,7 @@ pub struct Process<'a> {
     pub library_path: Vec<PathBuf>,
     /// The stems of the libraries that the program opens by their paths in `known_dirs` before anything needs them.
     pub preloaded: &'static [&'static str],
-    /// Folders that the program turns to for what the loader cannot find.
+    /// Folders that the program searches itself when the loader cannot find a library.
     pub known_dirs: Vec<PathBuf>,
     has_program: bool,
     by_name: HashMap<String, usize>,
@@ -35,7 +35,7 @@ pub struct Process<'a> {
 #[derive(Clone)]
 pub struct Object {
     pub elf: Rc<Elf>,
-    /// What a fault in it costs the cell.
+    /// The severity of a fault in it.
     pub severity: Severity,
     /// `$ORIGIN`: the folder that it was found in, which is not its real one if a link led there.
     origin: PathBuf,
@@ -63,7 +63,7 @@ pub enum Route {
 pub struct Hit {
     pub path: PathBuf,
     pub route: Route,
-    /// Or why the loader would refuse it.
+    /// The error says why the loader would refuse the file.
     pub elf: Result<Rc<Elf>, &'static str>,
 }
 
@@ -125,7 +125,7 @@ impl<'a> Process<'a> {
 
     fn map(&mut self, name: &str, caller: Option<usize>, severity: Severity) -> Option<usize> {
         // The driver's files are not the image's, and may not be there yet.
-        if library::is_drivers(name) {
+        if library::is_driver_file(name) {
             return None;
         }
         let index = match self.by_name.get(name) {
@@ -165,7 +165,7 @@ impl<'a> Process<'a> {
         let attempt = |path: PathBuf, route| match self.system.files.elf(&path) {
             Ok(elf) => Some(Hit { path, route, elf: Ok(elf) }),
             Err(Unusable::Damaged(why)) => Some(Hit { path, route, elf: Err(why) }),
-            Err(Unusable::PassedOver) => None,
+            Err(Unusable::Ignored) => None,
         };
         let within = |dirs: &[PathBuf], route| dirs.iter().find_map(|dir| attempt(dir.join(name), route));
         let object = caller.map(|index| &self.objects[index]);

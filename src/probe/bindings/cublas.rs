@@ -6,48 +6,42 @@ use cudarc::cublas::sys::{cublasComputeType_t, cublasGemmAlgo_t, cublasMath_t, c
 
 use super::Result;
 use super::driver::Span;
-use super::library::{Api, Handle, Library, call};
-use crate::model::catalog::dtype::Dtype;
+use super::library::{Api, Handle, SharedLibrary, call};
 use crate::model::catalog::gemm::Case;
+use crate::model::dtype::Dtype;
 
 pub struct Cublas {
-    library: Library,
+    pub(super) api: Api,
     handle: Handle,
 }
 
-impl Api for Cublas {
-    fn library(&self) -> Library {
-        self.library
-    }
-
-    /// `cublasGetStatusName` came only with 11.4.2.
-    fn describe(&self, status: i32) -> Result<String> {
-        let name = match status {
-            1 => "NOT_INITIALIZED",
-            3 => "ALLOC_FAILED",
-            7 => "INVALID_VALUE",
-            8 => "ARCH_MISMATCH",
-            11 => "MAPPING_ERROR",
-            13 => "EXECUTION_FAILED",
-            14 => "INTERNAL_ERROR",
-            15 => "NOT_SUPPORTED",
-            _ => return Ok(String::new()),
-        };
-        Ok(format!("CUBLAS_STATUS_{name}"))
-    }
+/// `cublasGetStatusName` came only with 11.4.2.
+fn describe(_: SharedLibrary, status: i32) -> Result<String> {
+    let name = match status {
+        1 => "NOT_INITIALIZED",
+        3 => "ALLOC_FAILED",
+        7 => "INVALID_VALUE",
+        8 => "ARCH_MISMATCH",
+        11 => "MAPPING_ERROR",
+        13 => "EXECUTION_FAILED",
+        14 => "INTERNAL_ERROR",
+        15 => "NOT_SUPPORTED",
+        _ => return Ok(String::new()),
+    };
+    Ok(format!("CUBLAS_STATUS_{name}"))
 }
 
 impl Cublas {
-    pub fn new(library: Library) -> Result<Self> {
-        let mut cublas = Self { library, handle: ptr::null_mut() };
+    pub fn new(library: SharedLibrary) -> Result<Self> {
+        let (api, mut handle) = (Api { library, describe }, ptr::null_mut());
         // The oracle's bounds hold only if partial sums stay in the accumulator's precision.
         let mode = cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
         // SAFETY: the documented signatures, with a live output.
         unsafe {
-            call!(cublas, cublasCreate_v2(&mut cublas.handle => *mut Handle))?;
-            call!(cublas, cublasSetMathMode(cublas.handle => Handle, mode => cublasMath_t))?;
+            call!(api, cublasCreate_v2(&mut handle => *mut Handle))?;
+            call!(api, cublasSetMathMode(handle => Handle, mode => cublasMath_t))?;
         }
-        Ok(cublas)
+        Ok(Self { api, handle })
     }
 
     pub fn multiply(&self, case: &Case, [a, b, out]: [Span<'_>; 3]) -> Result<()> {
@@ -59,7 +53,7 @@ impl Cublas {
         // SAFETY: the documented signatures; the scalars have the compute type, and outlive the call.
         unsafe {
             if batch == 1 {
-                return call!(self, cublasGemmEx(
+                return call!(self.api, cublasGemmEx(
                     self.handle => Handle, ta => cublasOperation_t, tb => cublasOperation_t, m => i32, n => i32, k => i32,
                     &one => *const u64,
                     a.address => u64, input => cudaDataType_t, sa.rows as i32 => i32,
@@ -69,7 +63,7 @@ impl Cublas {
                     compute => cublasComputeType_t, algorithm => cublasGemmAlgo_t,
                 ));
             }
-            call!(self, cublasGemmStridedBatchedEx(
+            call!(self.api, cublasGemmStridedBatchedEx(
                 self.handle => Handle, ta => cublasOperation_t, tb => cublasOperation_t, m => i32, n => i32, k => i32,
                 &one => *const u64,
                 a.address => u64, input => cudaDataType_t, sa.rows as i32 => i32, sa.stride() => i64,

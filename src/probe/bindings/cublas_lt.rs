@@ -10,22 +10,22 @@ use cudarc::cublaslt::sys::{cublasLtEpilogue_t, cublasLtMatmulHeuristicResult_t,
 
 use super::cublas::{Cublas, Stored, Types, ZERO, operation, stored};
 use super::driver::{Buffer, Gpu, Span};
-use super::library::{Api, Descriptor, Handle, call};
+use super::library::{Descriptor, Handle, call, create};
 use super::{Error, Result};
 use crate::model::catalog::gemm::Case;
 
 /// What NVIDIA recommends for Hopper and later.
 const WORKSPACE_BYTES: usize = 32 << 20;
 
-/// Sets an attribute of an opaque descriptor. The caller vouches that the value has the attribute's type.
+/// Sets attributes of an opaque descriptor. The caller vouches that each value has its attribute's type.
 macro_rules! set {
-    ($api:expr, $setter:ident, $descriptor:expr, $attribute:expr, $value:expr) => {{
+    ($api:expr, $setter:ident($descriptor:expr), [$($attribute:expr => $value:expr),* $(,)?]) => {$(
         let value = $value;
         call!($api, $setter(
             $descriptor.handle => Handle, $attribute as u32 => u32,
             (&raw const value).cast() => *const u8, size_of_val(&value) => usize,
-        ))
-    }};
+        ))?;
+    )*};
 }
 
 /// Its functions are looked up through `libcublas`, so they come from the `libcublasLt` which that file links.
@@ -39,13 +39,13 @@ impl CublasLt {
     pub fn new(cublas: Cublas, gpu: Gpu) -> Result<Self> {
         let mut handle = ptr::null_mut();
         // SAFETY: the documented signature, with a live output.
-        unsafe { call!(cublas, cublasLtCreate(&mut handle => *mut Handle))? };
+        unsafe { call!(cublas.api, cublasLtCreate(&mut handle => *mut Handle))? };
         Ok(Self { cublas, handle, workspace: gpu.allocate(WORKSPACE_BYTES)? })
     }
 
     /// With a `bias`, adds it to each column and applies ReLU.
     pub fn multiply(&self, case: &Case, [a, b, out]: [Span<'_>; 3], bias: Option<Span<'_>>) -> Result<()> {
-        let (api, types, [sa, sb, sc]) = (&self.cublas, Types::of(case), stored(case));
+        let (api, types, [sa, sb, sc]) = (self.cublas.api, Types::of(case), stored(case));
         let product = self.product(case, &types, bias)?;
         let la = self.layout(sa, types.input, case.shape.batch)?;
         let lb = self.layout(sb, types.input, case.shape.batch)?;
@@ -75,67 +75,52 @@ impl CublasLt {
     }
 
     fn product(&self, case: &Case, types: &Types, bias: Option<Span<'_>>) -> Result<Descriptor> {
-        let (api, transpose) = (&self.cublas, case.shape.transpose);
+        let (api, transpose) = (self.cublas.api, case.shape.transpose);
         // SAFETY: the documented signatures and attribute types.
         unsafe {
-            let it = Descriptor::new(
-                api.library(),
-                "cublasLtMatmulDescDestroy",
-                |out| call!(api, cublasLtMatmulDescCreate(out => *mut Handle, types.compute => cublasComputeType_t, types.scale => cudaDataType_t)),
-            )?;
-            set!(api, cublasLtMatmulDescSetAttribute, it, CUBLASLT_MATMUL_DESC_TRANSA, operation(transpose.a()))?;
-            set!(api, cublasLtMatmulDescSetAttribute, it, CUBLASLT_MATMUL_DESC_TRANSB, operation(transpose.b()))?;
+            let it = create!(api, |out| cublasLtMatmulDescCreate(out => *mut Handle, types.compute => cublasComputeType_t, types.scale => cudaDataType_t), cublasLtMatmulDescDestroy)?;
+            set!(api, cublasLtMatmulDescSetAttribute(it), [
+                CUBLASLT_MATMUL_DESC_TRANSA => operation(transpose.a()),
+                CUBLASLT_MATMUL_DESC_TRANSB => operation(transpose.b()),
+            ]);
             if let Some(bias) = bias {
-                let epilogue = cublasLtEpilogue_t::CUBLASLT_EPILOGUE_RELU_BIAS;
-                set!(api, cublasLtMatmulDescSetAttribute, it, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue)?;
-                set!(api, cublasLtMatmulDescSetAttribute, it, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias.address)?;
+                set!(api, cublasLtMatmulDescSetAttribute(it), [
+                    CUBLASLT_MATMUL_DESC_EPILOGUE => cublasLtEpilogue_t::CUBLASLT_EPILOGUE_RELU_BIAS,
+                    CUBLASLT_MATMUL_DESC_BIAS_POINTER => bias.address,
+                ]);
             }
             Ok(it)
         }
     }
 
     fn layout(&self, matrix: Stored, dtype: cudaDataType_t, batch: usize) -> Result<Descriptor> {
-        let api = &self.cublas;
+        let api = self.cublas.api;
         // SAFETY: the documented signatures and attribute types.
         unsafe {
-            let it = Descriptor::new(api.library(), "cublasLtMatrixLayoutDestroy", |out| {
-                call!(api, cublasLtMatrixLayoutCreate(
-                    out => *mut Handle, dtype => cudaDataType_t, matrix.rows => u64, matrix.columns => u64, matrix.rows => u64,
-                ))
-            })?;
+            let it = create!(api, |out| cublasLtMatrixLayoutCreate(
+                out => *mut Handle, dtype => cudaDataType_t, matrix.rows => u64, matrix.columns => u64, matrix.rows => u64,
+            ), cublasLtMatrixLayoutDestroy)?;
             if batch > 1 {
-                set!(api, cublasLtMatrixLayoutSetAttribute, it, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch as i32)?;
-                set!(
-                    api,
-                    cublasLtMatrixLayoutSetAttribute,
-                    it,
-                    CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
-                    matrix.stride()
-                )?;
+                set!(api, cublasLtMatrixLayoutSetAttribute(it), [
+                    CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT => batch as i32,
+                    CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET => matrix.stride(),
+                ]);
             }
             Ok(it)
         }
     }
 
     fn preference(&self) -> Result<Descriptor> {
-        let api = &self.cublas;
+        let api = self.cublas.api;
         // The oracle's bounds hold only if partial sums stay in the accumulator's precision.
         let reduction = cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
         // SAFETY: the documented signatures and attribute types.
         unsafe {
-            let it = Descriptor::new(
-                api.library(),
-                "cublasLtMatmulPreferenceDestroy",
-                |out| call!(api, cublasLtMatmulPreferenceCreate(out => *mut Handle)),
-            )?;
-            set!(
-                api,
-                cublasLtMatmulPreferenceSetAttribute,
-                it,
-                CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-                WORKSPACE_BYTES
-            )?;
-            set!(api, cublasLtMatmulPreferenceSetAttribute, it, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, reduction)?;
+            let it = create!(api, |out| cublasLtMatmulPreferenceCreate(out => *mut Handle), cublasLtMatmulPreferenceDestroy)?;
+            set!(api, cublasLtMatmulPreferenceSetAttribute(it), [
+                CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES => WORKSPACE_BYTES,
+                CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK => reduction,
+            ]);
             Ok(it)
         }
     }

@@ -6,29 +6,23 @@ use std::ptr;
 use cudarc::cudnn::sys::{cudnnConvolutionMode_t, cudnnDataType_t, cudnnMathType_t, cudnnTensorFormat_t};
 
 use super::driver::Span;
-use super::library::{Api, Descriptor, Handle, Library, call, raw_call, text};
+use super::library::{Api, Descriptor, Handle, SharedLibrary, call, create, raw_call, text};
 use super::{Error, Result};
 use crate::model::catalog::conv::{Case, Direction, Layout};
-use crate::model::catalog::dtype::Dtype;
+use crate::model::dtype::Dtype;
 
 const TENSOR_OP: u32 = cudnnMathType_t::CUDNN_TENSOR_OP_MATH as u32;
 const FMA: u32 = cudnnMathType_t::CUDNN_FMA_MATH as u32;
 const ALLOW_CONVERSION: u32 = cudnnMathType_t::CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION as u32;
 
 pub struct Cudnn {
-    library: Library,
+    pub(super) api: Api,
     pub(super) handle: Handle,
 }
 
-impl Api for Cudnn {
-    fn library(&self) -> Library {
-        self.library
-    }
-
-    fn describe(&self, status: i32) -> Result<String> {
-        // SAFETY: the documented signature; it returns a static string.
-        unsafe { Ok(text(raw_call!(self.library, cudnnGetErrorString(status => i32) -> *const c_char)?)) }
-    }
+fn describe(library: SharedLibrary, status: i32) -> Result<String> {
+    // SAFETY: the documented signature; it returns a static string.
+    unsafe { Ok(text(raw_call!(library, cudnnGetErrorString(status => i32) -> *const c_char)?)) }
 }
 
 /// Whether cuDNN merely declined the work, in which case frameworks move on to the next algorithm.
@@ -37,15 +31,15 @@ pub fn is_refusal(error: &Error) -> bool {
 }
 
 impl Cudnn {
-    pub fn new(library: Library) -> Result<Self> {
-        let mut cudnn = Self { library, handle: ptr::null_mut() };
+    pub fn new(library: SharedLibrary) -> Result<Self> {
+        let (api, mut handle) = (Api { library, describe }, ptr::null_mut());
         // SAFETY: the documented signature, with a live output.
-        unsafe { call!(cudnn, cudnnCreate(&mut cudnn.handle => *mut Handle))? };
-        Ok(cudnn)
+        unsafe { call!(api, cudnnCreate(&mut handle => *mut Handle))? };
+        Ok(Self { api, handle })
     }
 
     pub fn convolution(&self, case: Case) -> Result<Convolution<'_>> {
-        let (shape, axes) = (case.shape, case.shape.size.len());
+        let (shape, axes) = (case.shape, case.shape.size.axes().len());
         let dtype = match case.dtype {
             Dtype::F16 => cudnnDataType_t::CUDNN_DATA_HALF,
             Dtype::Bf16 => cudnnDataType_t::CUDNN_DATA_BFLOAT16,
@@ -61,38 +55,27 @@ impl Cudnn {
         // SAFETY: the documented signatures; each array is as long as the count that goes with it.
         unsafe {
             let tensor = |dims: Vec<i32>| {
-                let it = Descriptor::new(
-                    self.library,
-                    "cudnnDestroyTensorDescriptor",
-                    |out| call!(self, cudnnCreateTensorDescriptor(out => *mut Handle)),
-                )?;
-                call!(self, cudnnSetTensorNdDescriptorEx(
+                let it = create!(self.api, |out| cudnnCreateTensorDescriptor(out => *mut Handle), cudnnDestroyTensorDescriptor)?;
+                call!(self.api, cudnnSetTensorNdDescriptorEx(
                     it.handle => Handle, format => cudnnTensorFormat_t, dtype => cudnnDataType_t, rank => i32, dims.as_ptr() => *const i32,
                 ))
                 .map(|()| it)
             };
             let (input, output) = (tensor(ints(shape.input_dims()))?, tensor(ints(shape.output_dims()))?);
-            let filter = Descriptor::new(
-                self.library,
-                "cudnnDestroyFilterDescriptor",
-                |out| call!(self, cudnnCreateFilterDescriptor(out => *mut Handle)),
-            )?;
-            call!(self, cudnnSetFilterNdDescriptor(
+            let filter =
+                create!(self.api, |out| cudnnCreateFilterDescriptor(out => *mut Handle), cudnnDestroyFilterDescriptor)?;
+            call!(self.api, cudnnSetFilterNdDescriptor(
                 filter.handle => Handle, dtype => cudnnDataType_t, format => cudnnTensorFormat_t, rank => i32,
                 ints(shape.filter_dims()).as_ptr() => *const i32,
             ))?;
-            let settings = Descriptor::new(
-                self.library,
-                "cudnnDestroyConvolutionDescriptor",
-                |out| call!(self, cudnnCreateConvolutionDescriptor(out => *mut Handle)),
-            )?;
-            call!(self, cudnnSetConvolutionNdDescriptor(
+            let settings = create!(self.api, |out| cudnnCreateConvolutionDescriptor(out => *mut Handle), cudnnDestroyConvolutionDescriptor)?;
+            call!(self.api, cudnnSetConvolutionNdDescriptor(
                 settings.handle => Handle, axes as i32 => i32,
                 padding.as_ptr() => *const i32, stride.as_ptr() => *const i32, dilation.as_ptr() => *const i32,
                 cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION => cudnnConvolutionMode_t,
                 cudnnDataType_t::CUDNN_DATA_FLOAT => cudnnDataType_t,
             ))?;
-            call!(self, cudnnSetConvolutionGroupCount(settings.handle => Handle, shape.groups as i32 => i32))?;
+            call!(self.api, cudnnSetConvolutionGroupCount(settings.handle => Handle, shape.groups as i32 => i32))?;
             let tensors = match case.direction {
                 Direction::Forward => [input, filter, output],
                 Direction::BackwardData => [filter, output, input],
@@ -162,9 +145,9 @@ fn algorithm_name(direction: Direction, number: u32) -> &'static str {
 macro_rules! by_direction {
     ($self:ident, [$forward:ident, $data:ident, $filter:ident] $arguments:tt) => {
         match $self.case.direction {
-            Direction::Forward => call!($self.cudnn, $forward $arguments),
-            Direction::BackwardData => call!($self.cudnn, $data $arguments),
-            Direction::BackwardFilter => call!($self.cudnn, $filter $arguments),
+            Direction::Forward => call!($self.cudnn.api, $forward $arguments),
+            Direction::BackwardData => call!($self.cudnn.api, $data $arguments),
+            Direction::BackwardFilter => call!($self.cudnn.api, $filter $arguments),
         }
     };
 }
@@ -178,7 +161,7 @@ pub struct Convolution<'a> {
 }
 
 impl Convolution<'_> {
-    /// What the heuristics offer, best first; or, where they offer nothing, why they turned the first one down.
+    /// What the heuristics offer, best first; or, if they offer nothing, why they rejected the first algorithm.
     pub fn algorithms(&self) -> Result<Vec<Algorithm>> {
         // By default cuDNN may compute f32 in TF32, which has its own cases.
         let asked = if self.case.dtype == Dtype::F32 { FMA } else { TENSOR_OP };
@@ -208,7 +191,8 @@ impl Convolution<'_> {
             }
         }
         if algorithms.is_empty() {
-            let reasons = offers.iter().filter_map(|offer| self.cudnn.check("cuDNN's heuristics", offer.status).err());
+            let reasons =
+                offers.iter().filter_map(|offer| self.cudnn.api.check("cuDNN's heuristics", offer.status).err());
             return reasons.min_by_key(is_refusal).map_or(Ok(algorithms), Err);
         }
         Ok(algorithms)
@@ -251,6 +235,6 @@ impl Convolution<'_> {
 
     fn set_math(&self, math: u32) -> Result<()> {
         // SAFETY: the documented signature, with a live descriptor.
-        unsafe { call!(self.cudnn, cudnnSetConvolutionMathType(self.settings.handle => Handle, math => u32)) }
+        unsafe { call!(self.cudnn.api, cudnnSetConvolutionMathType(self.settings.handle => Handle, math => u32)) }
     }
 }

@@ -10,13 +10,13 @@ use cudarc::cudnn::sys::cudnnPointwiseMode_t::{self, CUDNN_POINTWISE_ADD, CUDNN_
 
 use super::cudnn::{Cudnn, is_refusal};
 use super::driver::{Gpu, Span};
-use super::library::{Api, Descriptor, Handle, call};
+use super::library::{Descriptor, Handle, call, create};
 use super::{Error, Result};
 use crate::model::catalog::conv::Shape;
 
 /// The ids of the input, filter, residual, bias and output. Higher ids are intermediate values.
 const REAL_TENSORS: [i64; 5] = [1, 2, 3, 4, 5];
-const MOST_ENGINES: usize = 32;
+const MAX_ENGINES: usize = 32;
 
 /// An attribute's values, borrowed until the descriptor is finalised.
 struct Attribute<'a>(Name, Type, usize, *const u8, std::marker::PhantomData<&'a ()>);
@@ -79,11 +79,7 @@ impl Cudnn {
     fn create(&self, kind: Kind) -> Result<Descriptor> {
         // SAFETY: the documented signatures.
         unsafe {
-            Descriptor::new(
-                self.library(),
-                "cudnnBackendDestroyDescriptor",
-                |made| call!(self, cudnnBackendCreateDescriptor(kind => Kind, made => *mut Handle)),
-            )
+            create!(self.api, |made| cudnnBackendCreateDescriptor(kind => Kind, made => *mut Handle), cudnnBackendDestroyDescriptor)
         }
     }
 
@@ -92,9 +88,9 @@ impl Cudnn {
         // SAFETY: the documented signatures; each attribute points at as many live values as it says.
         unsafe {
             for &Attribute(name, kind, count, pointer, _) in attributes {
-                call!(self, cudnnBackendSetAttribute(it.handle => Handle, name => Name, kind => Type, count => usize, pointer => *const u8))?;
+                call!(self.api, cudnnBackendSetAttribute(it.handle => Handle, name => Name, kind => Type, count => usize, pointer => *const u8))?;
             }
-            call!(self, cudnnBackendFinalize(it.handle => Handle))?;
+            call!(self.api, cudnnBackendFinalize(it.handle => Handle))?;
         }
         Ok(it)
     }
@@ -104,7 +100,7 @@ impl Cudnn {
         let mut count = 0;
         // SAFETY: the documented signature, with room for as many values as are asked for.
         unsafe {
-            call!(self, cudnnBackendGetAttribute(
+            call!(self.api, cudnnBackendGetAttribute(
                 from.handle => Handle, name => Name, kind => Type, out.len() => usize, &mut count => *mut usize, out.as_mut_ptr().cast() => Handle,
             ))?;
         }
@@ -115,14 +111,11 @@ impl Cudnn {
         let dims: Vec<_> = dims.iter().map(|size| *size as i64).collect();
         let strides = [dims[1] * dims[2] * dims[3], 1, dims[1] * dims[3], dims[1]];
         let is_virtual = !REAL_TENSORS.contains(&id);
+        let dtype = if is_virtual { CUDNN_DATA_FLOAT } else { CUDNN_DATA_HALF };
         self.build(
             CUDNN_BACKEND_TENSOR_DESCRIPTOR,
             &[
-                values(
-                    CUDNN_ATTR_TENSOR_DATA_TYPE,
-                    CUDNN_TYPE_DATA_TYPE,
-                    &[if is_virtual { CUDNN_DATA_FLOAT } else { CUDNN_DATA_HALF }],
-                ),
+                values(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, &[dtype]),
                 numbers(CUDNN_ATTR_TENSOR_DIMENSIONS, &dims),
                 numbers(CUDNN_ATTR_TENSOR_STRIDES, &strides),
                 numbers(CUDNN_ATTR_TENSOR_UNIQUE_ID, &[id]),
@@ -187,14 +180,11 @@ impl Cudnn {
 
     fn engines(&self, heuristics: &Descriptor) -> Result<Vec<Descriptor>> {
         let mut engines =
-            (0..MOST_ENGINES).map(|_| self.create(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)).collect::<Result<Vec<_>>>()?;
+            (0..MAX_ENGINES).map(|_| self.create(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)).collect::<Result<Vec<_>>>()?;
         let mut handles: Vec<_> = engines.iter().map(|engine| engine.handle).collect();
-        engines.truncate(self.read(
-            heuristics,
-            CUDNN_ATTR_ENGINEHEUR_RESULTS,
-            CUDNN_TYPE_BACKEND_DESCRIPTOR,
-            &mut handles,
-        )?);
+        let count =
+            self.read(heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, &mut handles)?;
+        engines.truncate(count);
         Ok(engines)
     }
 
@@ -219,7 +209,7 @@ impl Cudnn {
         )?;
         // SAFETY: the documented signature; the plan and the buffers outlive the work.
         unsafe {
-            call!(self, cudnnBackendExecute(self.handle => Handle, plan.handle => Handle, pack.handle => Handle))?
+            call!(self.api, cudnnBackendExecute(self.handle => Handle, plan.handle => Handle, pack.handle => Handle))?
         };
         gpu.synchronize()
     }

@@ -6,43 +6,38 @@ use std::ptr;
 
 use cudarc::driver::sys::{CUcomputemode, CUdevice, CUdevice_attribute, CUdeviceptr};
 
-use super::library::{Api, Descriptor, Handle, Library, call, raw_call, text};
-use super::{Result, versions};
+use super::Result;
+use super::library::{Api, Descriptor, Handle, SharedLibrary, call, create, raw_call, text};
 use crate::model::device::{ComputeCapability, Device};
+use crate::model::library::Library;
 
 /// `libcuda`, loaded but not started.
 #[derive(Clone, Copy)]
-pub struct Driver(Library);
+pub struct Driver(Api);
 
-impl Api for Driver {
-    fn library(&self) -> Library {
-        self.0
-    }
-
-    fn describe(&self, status: i32) -> Result<String> {
-        let mut name = ptr::null();
-        // SAFETY: the documented signature; the name is static, or stays null.
-        let name = unsafe {
-            raw_call!(self.0, cuGetErrorName(status => i32, &mut name => *mut *const c_char) -> i32)?;
-            text(name)
-        };
-        // The stub cannot name even its own status.
-        Ok(if status == 34 { "CUDA_ERROR_STUB_LIBRARY".to_owned() } else { name })
-    }
+fn describe(library: SharedLibrary, status: i32) -> Result<String> {
+    let mut name = ptr::null();
+    // SAFETY: the documented signature; the name is static, or stays null.
+    let name = unsafe {
+        raw_call!(library, cuGetErrorName(status => i32, &mut name => *mut *const c_char) -> i32)?;
+        text(name)
+    };
+    // The stub library has no name for this status, which only it returns.
+    Ok(if status == 34 { "CUDA_ERROR_STUB_LIBRARY".to_owned() } else { name })
 }
 
 impl Driver {
     pub fn open() -> Result<Self> {
-        Library::open(Path::new("libcuda.so.1")).map(Self)
+        SharedLibrary::open(Path::new("libcuda.so.1")).map(|library| Self(Api { library, describe }))
     }
 
     pub fn file(self) -> Result<PathBuf> {
-        self.0.file_of("cuInit")
+        self.0.library.file_of("cuInit")
     }
 
     pub fn initialise(self) -> Result<()> {
         // SAFETY: the documented signature.
-        unsafe { call!(self, cuInit(0 => u32)) }
+        unsafe { call!(self.0, cuInit(0 => u32)) }
     }
 
     /// Makes the first visible GPU's primary context current, which is the one that the CUDA runtime uses.
@@ -51,18 +46,18 @@ impl Driver {
         self.initialise()?;
         // SAFETY: the documented signatures, with live outputs.
         unsafe {
-            call!(self, cuDeviceGet(&mut device => *mut CUdevice, 0 => i32))?;
-            call!(self, cuDevicePrimaryCtxRetain(&mut context => *mut Handle, device => CUdevice))?;
-            call!(self, cuCtxSetCurrent(context => Handle))?;
+            call!(self.0, cuDeviceGet(&mut device => *mut CUdevice, 0 => i32))?;
+            call!(self.0, cuDevicePrimaryCtxRetain(&mut context => *mut Handle, device => CUdevice))?;
+            call!(self.0, cuCtxSetCurrent(context => Handle))?;
         }
-        Ok(Gpu { driver: self, device })
+        Ok(Gpu { driver: self.0, device })
     }
 }
 
 /// A GPU whose context is current on this thread.
 #[derive(Clone, Copy)]
 pub struct Gpu {
-    driver: Driver,
+    driver: Api,
     device: CUdevice,
 }
 
@@ -83,9 +78,9 @@ impl Gpu {
         ))
     }
 
-    /// All but the kernel driver's release, which this API does not give.
+    /// Leaves out the kernel driver's release, which this API does not give.
     pub fn describe(self) -> Result<Device> {
-        let (mut name, mut cuda, mut free_bytes, mut total_bytes) = ([0; 256], 0, 0, 0);
+        let (mut name, mut cuda, mut free_bytes, mut total_bytes) = ([0; 256], 0u32, 0, 0);
         let mut visible = 0;
         // SAFETY: the documented signatures, with live outputs; the name's last byte stays zero.
         let name = unsafe {
@@ -95,7 +90,7 @@ impl Gpu {
             call!(self.driver, cuDeviceGetCount(&mut visible => *mut u32))?;
             text(name.as_ptr())
         };
-        let (capability, driver_cuda) = (self.capability()?, versions::cuda_version(cuda));
+        let (capability, driver_cuda) = (self.capability()?, Library::Cuda.version_from(&[cuda.into()]));
         let mode = self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)?;
         let exclusive = mode == CUcomputemode::CU_COMPUTEMODE_EXCLUSIVE_PROCESS as u32;
         Ok(Device { name, capability, driver: None, driver_cuda, free_bytes, total_bytes, visible, exclusive })
@@ -130,15 +125,8 @@ impl Gpu {
     }
 
     pub(super) fn stream(self) -> Result<Descriptor> {
-        let driver = self.driver;
         // SAFETY: the documented signatures.
-        unsafe {
-            Descriptor::new(
-                driver.0,
-                "cuStreamDestroy_v2",
-                |out| call!(driver, cuStreamCreate(out => *mut Handle, 0 => u32)),
-            )
-        }
+        unsafe { create!(self.driver, |out| cuStreamCreate(out => *mut Handle, 0 => u32), cuStreamDestroy_v2) }
     }
 
     /// Loads terminated PTX or a cubin, and runs its `kernel(a, b, out, count)` with a thread for each f32.
@@ -152,11 +140,7 @@ impl Gpu {
         let mut function = ptr::null_mut();
         // SAFETY: the documented signatures. The arguments outlive the launch, and the module outlives the kernel.
         unsafe {
-            let module = Descriptor::new(
-                driver.0,
-                "cuModuleUnload",
-                |out| call!(driver, cuModuleLoadData(out => *mut Handle, code.as_ptr() => *const u8)),
-            )?;
+            let module = create!(driver, |out| cuModuleLoadData(out => *mut Handle, code.as_ptr() => *const u8), cuModuleUnload)?;
             call!(driver, cuModuleGetFunction(&mut function => *mut Handle, module.handle => Handle, kernel.as_ptr() => *const c_char))?;
             call!(driver, cuLaunchKernel(
                 function => Handle, count.div_ceil(BLOCK) => u32, 1 => u32, 1 => u32, BLOCK => u32, 1 => u32, 1 => u32,

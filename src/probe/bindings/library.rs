@@ -11,15 +11,15 @@ use super::{Error, Result};
 
 /// A library that stays loaded until the process ends: CUDA's libraries do not survive being unloaded.
 #[derive(Clone, Copy)]
-pub struct Library(&'static unix::Library);
+pub struct SharedLibrary(&'static unix::Library);
 
 /// An opaque handle that a library made.
 pub type Handle = *mut c_void;
 
-impl Library {
+impl SharedLibrary {
     /// Opens a path, or has the loader search for a bare name. Symbols bind lazily, as in a linked program.
     pub fn open(name: &Path) -> Result<Self> {
-        // SAFETY: this runs the library's constructors, which is what the worker process exists to risk.
+        // SAFETY: this runs the library's constructors, and a crash in them costs only this worker process.
         let library = unsafe { unix::Library::open(Some(name), unix::RTLD_LAZY | unix::RTLD_LOCAL) };
         Ok(Self(Box::leak(Box::new(library.map_err(load_error)?))))
     }
@@ -45,21 +45,23 @@ impl Library {
 }
 
 fn load_error(error: libloading::Error) -> Error {
-    Error::Load(error.source().map_or_else(|| error.to_string(), ToString::to_string))
+    Error::Other(error.source().map_or_else(|| error.to_string(), ToString::to_string))
 }
 
 /// A library whose functions return zero or an error status.
-pub(super) trait Api {
-    fn library(&self) -> Library;
+#[derive(Clone, Copy)]
+pub(super) struct Api {
+    pub library: SharedLibrary,
+    /// The library's own name for a status. Empty if it has none.
+    pub describe: fn(SharedLibrary, i32) -> Result<String>,
+}
 
-    /// The library's own name for a status.
-    fn describe(&self, status: i32) -> Result<String>;
-
-    fn check(&self, call: &'static str, code: i32) -> Result<()> {
+impl Api {
+    pub fn check(self, call: &'static str, code: i32) -> Result<()> {
         if code == 0 {
             return Ok(());
         }
-        let text = self.describe(code).ok().filter(|name| !name.is_empty());
+        let text = (self.describe)(self.library, code).ok().filter(|name| !name.is_empty());
         Err(Error::Status { call, code, text: format!("{} ({code})", text.as_deref().unwrap_or("an unknown status")) })
     }
 }
@@ -89,12 +91,20 @@ macro_rules! raw_call {
 /// `raw_call!` for an `Api`'s function that returns a status.
 macro_rules! call {
     ($api:expr, $name:ident($($arguments:tt)*)) => {
-        $crate::probe::bindings::library::raw_call!($api.library(), $name($($arguments)*) -> i32)
+        $crate::probe::bindings::library::raw_call!($api.library, $name($($arguments)*) -> i32)
             .and_then(|status| $api.check(stringify!($name), status))
     };
 }
 
-pub(super) use {call, raw_call};
+/// `create!(api, |out| name(...), destroy)` makes a `Descriptor` with a `call!` that writes its handle to `out`. The
+/// caller vouches that the function named `destroy` takes just that handle.
+macro_rules! create {
+    ($api:expr, |$out:ident| $name:ident $arguments:tt, $destroy:ident) => {
+        Descriptor::new($api.library, stringify!($destroy), |$out| call!($api, $name $arguments))
+    };
+}
+
+pub(super) use {call, create, raw_call};
 
 /// A descriptor that is destroyed when dropped.
 pub(super) struct Descriptor {
@@ -107,7 +117,11 @@ impl Descriptor {
     ///
     /// # Safety
     /// `destroy` takes just such a handle.
-    pub unsafe fn new(library: Library, destroy: &str, create: impl FnOnce(*mut Handle) -> Result<()>) -> Result<Self> {
+    pub unsafe fn new(
+        library: SharedLibrary,
+        destroy: &str,
+        create: impl FnOnce(*mut Handle) -> Result<()>,
+    ) -> Result<Self> {
         // SAFETY: the caller's promise.
         let destroy =
             unsafe { std::mem::transmute::<Handle, unsafe extern "C" fn(Handle) -> i32>(library.address(destroy)?) };

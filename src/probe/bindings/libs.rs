@@ -6,22 +6,21 @@ use std::ptr;
 use cudarc::cublas::sys::cudaDataType_t::{self, CUDA_R_32F};
 
 use super::driver::{Gpu, Span};
-use super::library::{Api, Descriptor, Handle, Library, call, raw_call, text};
+use super::library::{Api, Descriptor, Handle, SharedLibrary, call, create, raw_call, text};
 use super::{Error, Result};
 
-/// A library whose statuses have these names, by number.
-struct Named(Library, &'static [(i32, &'static str)]);
-
-impl Api for Named {
-    fn library(&self) -> Library {
-        self.0
-    }
-
-    fn describe(&self, status: i32) -> Result<String> {
-        Ok(self.1.iter().find(|(number, _)| *number == status).map_or("", |(_, name)| name).to_owned())
-    }
+/// For the libraries that have no function to name a status.
+fn look_up(status: i32, names: &[(i32, &str)]) -> Result<String> {
+    Ok(names.iter().find(|(number, _)| *number == status).map_or("", |(_, name)| name).to_owned())
 }
 
+const FFT_STATUSES: &[(i32, &str)] =
+    &[(2, "CUFFT_ALLOC_FAILED"), (5, "CUFFT_INTERNAL_ERROR"), (6, "CUFFT_EXEC_FAILED"), (7, "CUFFT_SETUP_FAILED")];
+const RAND_STATUSES: &[(i32, &str)] = &[
+    (102, "CURAND_STATUS_ALLOCATION_FAILED"),
+    (201, "CURAND_STATUS_LAUNCH_FAILURE"),
+    (204, "CURAND_STATUS_ARCH_MISMATCH"),
+];
 /// What cuSOLVER and cuSPARSE both have.
 const SOLVER_STATUSES: &[(i32, &str)] = &[
     (1, "NOT_INITIALIZED"),
@@ -33,13 +32,10 @@ const SOLVER_STATUSES: &[(i32, &str)] = &[
 ];
 
 /// Forward complex transforms of `length` points each.
-pub fn fft(library: Library, gpu: Gpu, length: usize, [input, out]: [Span<'_>; 2]) -> Result<()> {
+pub fn fft(library: SharedLibrary, gpu: Gpu, length: usize, [input, out]: [Span<'_>; 2]) -> Result<()> {
     const COMPLEX_TO_COMPLEX: i32 = 0x29;
     const FORWARD: i32 = -1;
-    let api = Named(
-        library,
-        &[(2, "CUFFT_ALLOC_FAILED"), (5, "CUFFT_INTERNAL_ERROR"), (6, "CUFFT_EXEC_FAILED"), (7, "CUFFT_SETUP_FAILED")],
-    );
+    let api = Api { library, describe: |_, status| look_up(status, FFT_STATUSES) };
     let (batch, mut plan) = (input.bytes / (8 * length), 0);
     // SAFETY: the documented signatures; the plan outlives its work.
     unsafe {
@@ -51,36 +47,25 @@ pub fn fft(library: Library, gpu: Gpu, length: usize, [input, out]: [Span<'_>; 2
 }
 
 /// Fills `out` with Sobol's sequence in one dimension.
-pub fn sobol(library: Library, gpu: Gpu, out: Span<'_>) -> Result<()> {
+pub fn sobol(library: SharedLibrary, gpu: Gpu, out: Span<'_>) -> Result<()> {
     const QUASI_SOBOL32: i32 = 201;
-    let api = Named(
-        library,
-        &[
-            (102, "CURAND_STATUS_ALLOCATION_FAILED"),
-            (201, "CURAND_STATUS_LAUNCH_FAILURE"),
-            (204, "CURAND_STATUS_ARCH_MISMATCH"),
-        ],
-    );
+    let api = Api { library, describe: |_, status| look_up(status, RAND_STATUSES) };
     // SAFETY: the documented signatures; the generator outlives its work.
     unsafe {
-        let generator = Descriptor::new(
-            library,
-            "curandDestroyGenerator",
-            |made| call!(api, curandCreateGenerator(made => *mut Handle, QUASI_SOBOL32 => i32)),
-        )?;
+        let generator = create!(api, |made| curandCreateGenerator(made => *mut Handle, QUASI_SOBOL32 => i32), curandDestroyGenerator)?;
         call!(api, curandGenerate(generator.handle => Handle, out.address => u64, out.bytes / 4 => usize))?;
         gpu.synchronize()
     }
 }
 
 /// Factorises an f32 matrix's lower triangle in place.
-pub fn cholesky(library: Library, gpu: Gpu, size: usize, matrix: Span<'_>) -> Result<()> {
+pub fn cholesky(library: SharedLibrary, gpu: Gpu, size: usize, matrix: Span<'_>) -> Result<()> {
     const LOWER: i32 = 0;
-    let (api, size, mut floats) = (Named(library, SOLVER_STATUSES), size as i32, 0);
+    let api = Api { library, describe: |_, status| look_up(status, SOLVER_STATUSES) };
+    let (size, mut floats) = (size as i32, 0);
     // SAFETY: the documented signatures; the handle and the buffers outlive the work.
     let info = unsafe {
-        let solver =
-            Descriptor::new(library, "cusolverDnDestroy", |made| call!(api, cusolverDnCreate(made => *mut Handle)))?;
+        let solver = create!(api, |made| cusolverDnCreate(made => *mut Handle), cusolverDnDestroy)?;
         call!(api, cusolverDnSpotrf_bufferSize(
             solver.handle => Handle, LOWER => i32, size => i32, matrix.address => u64, size => i32, &mut floats => *mut u32,
         ))?;
@@ -100,30 +85,22 @@ pub fn cholesky(library: Library, gpu: Gpu, size: usize, matrix: Span<'_>) -> Re
 
 /// Multiplies a square f32 matrix in CSR form, with 32-bit indexes, by a vector.
 pub fn sparse_product(
-    library: Library,
+    library: SharedLibrary,
     gpu: Gpu,
     [offsets, columns, entries, vector, out]: [Span<'_>; 5],
 ) -> Result<()> {
     const INDEX_32: i32 = 2;
-    let (api, size, mut bytes) = (Named(library, SOLVER_STATUSES), vector.bytes as i64 / 4, 0);
+    let api = Api { library, describe: |_, status| look_up(status, SOLVER_STATUSES) };
+    let (size, mut bytes) = (vector.bytes as i64 / 4, 0);
     // SAFETY: the documented signatures; the zeros are "not transposed", "zero-based" and "default algorithm".
     unsafe {
-        let sparse =
-            Descriptor::new(library, "cusparseDestroy", |made| call!(api, cusparseCreate(made => *mut Handle)))?;
-        let matrix = Descriptor::new(library, "cusparseDestroySpMat", |made| {
-            call!(api, cusparseCreateCsr(
-                made => *mut Handle, size => i64, size => i64, entries.bytes as i64 / 4 => i64,
-                offsets.address => u64, columns.address => u64, entries.address => u64,
-                INDEX_32 => i32, INDEX_32 => i32, 0 => i32, CUDA_R_32F => cudaDataType_t,
-            ))
-        })?;
-        let dense = |span: Span<'_>| {
-            Descriptor::new(
-                library,
-                "cusparseDestroyDnVec",
-                |made| call!(api, cusparseCreateDnVec(made => *mut Handle, size => i64, span.address => u64, CUDA_R_32F => cudaDataType_t)),
-            )
-        };
+        let sparse = create!(api, |made| cusparseCreate(made => *mut Handle), cusparseDestroy)?;
+        let matrix = create!(api, |made| cusparseCreateCsr(
+            made => *mut Handle, size => i64, size => i64, entries.bytes as i64 / 4 => i64,
+            offsets.address => u64, columns.address => u64, entries.address => u64,
+            INDEX_32 => i32, INDEX_32 => i32, 0 => i32, CUDA_R_32F => cudaDataType_t,
+        ), cusparseDestroySpMat)?;
+        let dense = |span: Span<'_>| create!(api, |made| cusparseCreateDnVec(made => *mut Handle, size => i64, span.address => u64, CUDA_R_32F => cudaDataType_t), cusparseDestroyDnVec);
         let (x, y) = (dense(vector)?, dense(out)?);
         call!(api, cusparseSpMV_bufferSize(
             sparse.handle => Handle, 0 => i32, &1.0 => *const f32, matrix.handle => Handle, x.handle => Handle,
@@ -138,20 +115,12 @@ pub fn sparse_product(
     }
 }
 
-struct Nccl(Library);
-
-impl Api for Nccl {
-    fn library(&self) -> Library {
-        self.0
-    }
-
-    fn describe(&self, status: i32) -> Result<String> {
-        // SAFETY: the documented signature; it returns a static string.
-        unsafe { Ok(text(raw_call!(self.0, ncclGetErrorString(status => i32) -> *const c_char)?)) }
-    }
+fn describe_nccl(library: SharedLibrary, status: i32) -> Result<String> {
+    // SAFETY: the documented signature; it returns a static string.
+    unsafe { Ok(text(raw_call!(library, ncclGetErrorString(status => i32) -> *const c_char)?)) }
 }
 
-/// How one rank's values are reduced. Either gives them back, but only the average takes a kernel to do it.
+/// How one rank's values are reduced. Both return them unchanged, but only the average launches a kernel.
 #[derive(Clone, Copy)]
 pub enum Reduction {
     Sum = 0,
@@ -160,16 +129,13 @@ pub enum Reduction {
 }
 
 /// An f32 all-reduce in a communicator of this one GPU.
-pub fn all_reduce(library: Library, gpu: Gpu, reduction: Reduction, [input, out]: [Span<'_>; 2]) -> Result<()> {
+pub fn all_reduce(library: SharedLibrary, gpu: Gpu, reduction: Reduction, [input, out]: [Span<'_>; 2]) -> Result<()> {
     const FLOAT32: i32 = 7;
-    let api = Nccl(library);
+    let api = Api { library, describe: describe_nccl };
     // SAFETY: the documented signatures; the communicator outlives its work.
     unsafe {
-        let communicator = Descriptor::new(
-            library,
-            "ncclCommDestroy",
-            |made| call!(api, ncclCommInitAll(made => *mut Handle, 1 => i32, &0 => *const i32)),
-        )?;
+        let communicator =
+            create!(api, |made| ncclCommInitAll(made => *mut Handle, 1 => i32, &0 => *const i32), ncclCommDestroy)?;
         call!(api, ncclAllReduce(
             input.address => u64, out.address => u64, input.bytes / 4 => usize, FLOAT32 => i32, reduction as i32 => i32,
             communicator.handle => Handle, ptr::null_mut() => Handle,

@@ -23,12 +23,9 @@ use crate::model::protocol::Outcome;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
-    /// The loader's own words.
-    #[error("{0}")]
-    Load(String),
     #[error("{call} returned {text}")]
     Status { call: &'static str, code: i32, text: String },
-    /// A failure that has no status code.
+    /// A failure that has no status code, such as the dynamic loader's.
     #[error("{0}")]
     Other(String),
 }
@@ -37,7 +34,7 @@ impl Error {
     pub fn code(&self) -> Option<i32> {
         match self {
             Self::Status { code, .. } => Some(*code),
-            _ => None,
+            Self::Other(_) => None,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_char};
 use std::ptr;
 
-use super::library::{Api, Handle, Library, call, raw_call, text};
+use super::library::{Api, Handle, SharedLibrary, call, raw_call, text};
 use super::{Error, Result};
 
 /// The status for an architecture that a release does not know.
@@ -16,42 +16,36 @@ pub enum Target {
     Ptx(u32),
 }
 
-pub struct Nvrtc(pub Library);
+pub struct Nvrtc(Api);
 
-impl Api for Nvrtc {
-    fn library(&self) -> Library {
-        self.0
-    }
-
-    fn describe(&self, status: i32) -> Result<String> {
-        // SAFETY: the documented signature; it returns a static string.
-        unsafe { Ok(text(raw_call!(self.0, nvrtcGetErrorString(status => i32) -> *const c_char)?)) }
-    }
+fn describe(library: SharedLibrary, status: i32) -> Result<String> {
+    // SAFETY: the documented signature; it returns a static string.
+    unsafe { Ok(text(raw_call!(library, nvrtcGetErrorString(status => i32) -> *const c_char)?)) }
 }
 
 impl Nvrtc {
+    pub fn new(library: SharedLibrary) -> Self {
+        Self(Api { library, describe })
+    }
+
     /// Whether it can emit a cubin, which came with 11.1.
     pub fn makes_cubins(&self) -> bool {
-        self.0.address("nvrtcGetCUBIN").is_ok()
+        self.0.library.address("nvrtcGetCUBIN").is_ok()
     }
 
     pub fn compile(&self, source: &CStr, target: Target) -> Result<Vec<u8>> {
         let mut program = ptr::null_mut();
         // SAFETY: the documented signatures. The program is live between these two calls.
         unsafe {
-            call!(self, nvrtcCreateProgram(
+            call!(self.0, nvrtcCreateProgram(
                 &mut program => *mut Handle, source.as_ptr() => *const c_char, c"gpuvet.cu".as_ptr() => *const c_char,
                 0 => i32, ptr::null_mut() => Handle, ptr::null_mut() => Handle,
             ))?;
-            let code = self.code(program, target).map_err(|error| match error {
-                Error::Status { call, code, text } => Error::Status {
-                    call,
-                    code,
-                    text: format!("{text}: {}", self.log(program).unwrap_or_default().trim()),
-                },
-                other => other,
-            });
-            call!(self, nvrtcDestroyProgram(&mut program => *mut Handle)).and(code)
+            let mut code = self.code(program, target);
+            if let Err(Error::Status { text, .. }) = &mut code {
+                *text = format!("{text}: {}", self.log(program).unwrap_or_default().trim());
+            }
+            call!(self.0, nvrtcDestroyProgram(&mut program => *mut Handle)).and(code)
         }
     }
 
@@ -66,15 +60,15 @@ impl Nvrtc {
         let mut size = 0;
         // SAFETY: the documented signatures; the buffer has the size that the library asked for.
         unsafe {
-            call!(self, nvrtcCompileProgram(program => Handle, 1 => i32, &option.as_ptr() => *const *const c_char))?;
+            call!(self.0, nvrtcCompileProgram(program => Handle, 1 => i32, &option.as_ptr() => *const *const c_char))?;
             match target {
-                Target::Cubin(_) => call!(self, nvrtcGetCUBINSize(program => Handle, &mut size => *mut usize))?,
-                Target::Ptx(_) => call!(self, nvrtcGetPTXSize(program => Handle, &mut size => *mut usize))?,
+                Target::Cubin(_) => call!(self.0, nvrtcGetCUBINSize(program => Handle, &mut size => *mut usize))?,
+                Target::Ptx(_) => call!(self.0, nvrtcGetPTXSize(program => Handle, &mut size => *mut usize))?,
             }
             let mut code = vec![0; size + 1];
             match target {
-                Target::Cubin(_) => call!(self, nvrtcGetCUBIN(program => Handle, code.as_mut_ptr() => *mut u8))?,
-                Target::Ptx(_) => call!(self, nvrtcGetPTX(program => Handle, code.as_mut_ptr() => *mut u8))?,
+                Target::Cubin(_) => call!(self.0, nvrtcGetCUBIN(program => Handle, code.as_mut_ptr() => *mut u8))?,
+                Target::Ptx(_) => call!(self.0, nvrtcGetPTX(program => Handle, code.as_mut_ptr() => *mut u8))?,
             }
             Ok(code)
         }
@@ -86,9 +80,9 @@ impl Nvrtc {
         let mut size = 0;
         // SAFETY: the documented signatures; the buffer has the size that the library asked for, and a last zero.
         unsafe {
-            call!(self, nvrtcGetProgramLogSize(program => Handle, &mut size => *mut usize))?;
+            call!(self.0, nvrtcGetProgramLogSize(program => Handle, &mut size => *mut usize))?;
             let mut log = vec![0; size + 1];
-            call!(self, nvrtcGetProgramLog(program => Handle, log.as_mut_ptr() => *mut c_char))?;
+            call!(self.0, nvrtcGetProgramLog(program => Handle, log.as_mut_ptr() => *mut c_char))?;
             Ok(text(log.as_ptr()))
         }
     }

@@ -20,14 +20,14 @@ pub fn kill_group(leader: u32) {
     unsafe { libc::killpg(leader as libc::pid_t, libc::SIGKILL) };
 }
 
-/// Collects the dead of a process group that have become this process's children.
+/// Reaps the exited members of a process group that have become this process's children.
 pub fn reap_group(leader: u32) {
     // SAFETY: a null status pointer is allowed.
     while unsafe { libc::waitpid(-(leader as libc::pid_t), std::ptr::null_mut(), libc::WNOHANG) } > 0 {}
 }
 
-/// Readies a worker: it dies with its supervisor, leaves no core file, and its C libraries' last words are not
-/// lost in a buffer when they abort. Standard input, which was the supervisor's channel, becomes `replacement`.
+/// Sets up a worker: it dies with its supervisor, leaves no core file, and does not buffer what C libraries print
+/// before they abort. Standard input, which was the supervisor's channel, becomes `replacement`.
 pub fn become_worker(replacement: BorrowedFd<'_>) -> io::Result<()> {
     unsafe extern "C" {
         static stdout: *mut libc::FILE;

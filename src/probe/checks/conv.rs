@@ -1,26 +1,41 @@
 //! `conv/*`: convolutions and their gradients, through every algorithm that cuDNN's heuristics offer.
 
-use super::measure::{Miss, both_patterns, measure, upload};
-use super::{once, unknown};
+use super::measure::{LaunchError, both_patterns, measure, upload};
+use super::once;
 use crate::model::catalog::CONV_INIT;
 use crate::model::catalog::conv::{Case, Direction, Layout, Shape, cases};
-use crate::model::catalog::dtype::Dtype;
 use crate::model::check_id::CheckId;
-use crate::model::component::Component;
+use crate::model::dtype::Dtype;
+use crate::model::environment::Environment;
 use crate::model::fault::FaultKind;
-use crate::model::protocol::{Finding, Outcome, Severity, Skip};
+use crate::model::library::Library;
+use crate::model::placement::Placement;
+use crate::model::protocol::{Outcome, Severity};
 use crate::model::version::Version;
 use crate::probe::bindings::cudnn::{Algorithm, Cudnn, is_refusal};
 use crate::probe::bindings::driver::{Buffer, Gpu};
-use crate::probe::bindings::library::Library;
+use crate::probe::bindings::library::SharedLibrary;
 use crate::probe::context::{Checked, Context};
 use crate::probe::oracle::conv::Transforms;
 use crate::probe::oracle::{self, Inputs, Pattern, Reference, Trial};
-use crate::probe::schedule::{Mobility, Planned, StackPlan};
+use crate::probe::planned::{Planned, StackLibrary};
+use crate::probe::task::Task;
 
-pub fn planned(stack: &StackPlan) -> Vec<Planned> {
-    let planned = |case: Case| (case.id(), if compiles(&case) { Mobility::Urgent } else { Mobility::Movable });
-    stack.group(CONV_INIT, Component::Cudnn, cases().map(planned))
+pub fn planned(environment: &Environment) -> Vec<Planned> {
+    let mut checks = Vec::new();
+    for cudnn in StackLibrary::each(environment, Library::Cudnn) {
+        let init = planned_init(&cudnn);
+        checks.push(init.clone());
+        for (id, case) in cases() {
+            let placement = if compiles(&case) { Placement::HelperFirst } else { Placement::AnyWorker };
+            checks.push(Planned { placement, ..cudnn.check(id, Task::Conv(case)).on_gpu().needing(&init) });
+        }
+    }
+    checks
+}
+
+pub fn planned_init(cudnn: &StackLibrary) -> Planned {
+    cudnn.check(CheckId::new(CONV_INIT), Task::ConvInit).on_gpu()
 }
 
 /// Whether cuDNN 9's heuristics compile kernels for the case, which takes seconds.
@@ -35,41 +50,43 @@ pub struct Conv {
 }
 
 impl Conv {
-    pub fn run(&mut self, id: &CheckId, context: &Context) -> Checked<Outcome> {
-        let gpu = context.gpu()?;
-        let (cudnn, version) = once(&mut self.handle, || {
-            let (library, version) = context.supported(Component::Cudnn)?;
+    fn handle(&mut self, context: &Context) -> Checked<&(Cudnn, Version)> {
+        // cuDNN makes its handle in the current context, so the GPU is started first.
+        context.gpu()?;
+        once(&mut self.handle, || {
+            let (library, version) = context.load_supported(Library::Cudnn, 8..=9)?;
             Ok((Cudnn::new(library)?, version))
-        })?;
-        if id.base() == CONV_INIT {
-            return init(cudnn, context);
+        })
+    }
+
+    /// cuDNN opens its sub-libraries at first use. If one is missing, only this check should fail.
+    pub fn init(&mut self, context: &Context) -> Checked<Outcome> {
+        let (cudnn, _) = self.handle(context)?;
+        let mut offered = 0;
+        for (_, case) in cases().take(3) {
+            offered += match cudnn.convolution(case)?.algorithms() {
+                Err(error) if is_refusal(&error) => 0,
+                other => other?.len(),
+            };
         }
-        let case = cases().find(|case| case.id().as_str() == id.base()).ok_or_else(|| unknown(id))?;
-        match case.unsupported(gpu.capability()?, version) {
-            Some(reason) => Ok(Outcome::Skipped(Skip::Unsupported(reason))),
+        let (_, version, file) = context.load(Library::Cudnn)?;
+        // Without its engines, cuDNN 9 only says that nothing is supported.
+        if offered == 0 && version.major() >= 9 {
+            let name = format!("libcudnn_engines_precompiled.so.{}", version.major());
+            SharedLibrary::open(&file.with_file_name(&name))
+                .or_else(|_| SharedLibrary::open(name.as_ref()))
+                .map_err(|error| Outcome::Failed(format!("{} offers no algorithm at all: {error}", file.display())))?;
+        }
+        Ok(Outcome::Worked("made a cuDNN handle, and its heuristics answer".to_owned()))
+    }
+
+    pub fn run(&mut self, case: Case, id: &CheckId, context: &Context) -> Checked<Outcome> {
+        let (cudnn, version) = self.handle(context)?;
+        match case.unsupported(context.gpu()?.capability()?, version) {
+            Some(reason) => Ok(Outcome::unsupported(reason)),
             None => every_algorithm(id, case, cudnn, context),
         }
     }
-}
-
-/// cuDNN opens its sub-libraries at first use. If one is missing, that should be this check's failure alone.
-fn init(cudnn: &Cudnn, context: &Context) -> Checked<Outcome> {
-    let mut offered = 0;
-    for case in cases().take(3) {
-        offered += match cudnn.convolution(case)?.algorithms() {
-            Err(error) if is_refusal(&error) => 0,
-            other => other?.len(),
-        };
-    }
-    let (_, version, file) = context.load(Component::Cudnn)?;
-    // Without its engines, cuDNN 9 only says that nothing is supported.
-    if offered == 0 && version.major() >= 9 {
-        let name = format!("libcudnn_engines_precompiled.so.{}", version.major());
-        Library::open(&file.with_file_name(&name))
-            .or_else(|_| Library::open(name.as_ref()))
-            .map_err(|error| Outcome::Failed(format!("{} offers no algorithm at all: {error}", file.display())))?;
-    }
-    Ok(Outcome::Worked("made a cuDNN handle, and its heuristics answer".to_owned()))
 }
 
 fn every_algorithm(id: &CheckId, case: Case, cudnn: &Cudnn, context: &Context) -> Checked<Outcome> {
@@ -82,7 +99,7 @@ fn every_algorithm(id: &CheckId, case: Case, cudnn: &Cudnn, context: &Context) -
     let mut tally = Tally::default();
     for algorithm in algorithms {
         context.step(format!("running {algorithm}"));
-        // Hopper was measured to keep them in f32 whatever the math mode. cuDNN does not promise that of other GPUs.
+        // On Hopper, Winograd's transforms were measured to stay in f32 in any math mode. Other GPUs may differ.
         let narrow = (algorithm.on_tensor_cores() || case.dtype == Dtype::Tf32) && gpu.capability()?.major != 9;
         let transforms = if narrow { Transforms::Narrow } else { Transforms::F32 };
         let measured = both_patterns(|pattern| {
@@ -95,11 +112,11 @@ fn every_algorithm(id: &CheckId, case: Case, cudnn: &Cudnn, context: &Context) -
         });
         match measured {
             Ok(ratio) => tally.right.push((algorithm, ratio)),
-            Err(Miss::Wrong { ratio, detail }) => tally.wrong.push((format!("{algorithm}: {detail}"), ratio)),
-            Err(Miss::Call(error)) if is_refusal(&error) => tally.declined.push(algorithm.to_string()),
-            // Wrong numbers are the graver finding, and one that a known failure must not hide.
-            Err(Miss::Call(_)) if !tally.wrong.is_empty() => break,
-            Err(Miss::Call(error)) => return Err(Outcome::Failed(format!("{algorithm}: {error}"))),
+            Err(LaunchError::Wrong { ratio, detail }) => tally.wrong.push((format!("{algorithm}: {detail}"), ratio)),
+            Err(LaunchError::Call(error)) if is_refusal(&error) => tally.declined.push(algorithm.to_string()),
+            // Report the wrong numbers, not this error: they are worse, and a known failure must not hide them.
+            Err(LaunchError::Call(_)) if !tally.wrong.is_empty() => break,
+            Err(LaunchError::Call(error)) => return Err(Outcome::Failed(format!("{algorithm}: {error}"))),
         }
     }
     Ok(tally.outcome())
@@ -136,5 +153,5 @@ impl Tally {
 
 fn no_algorithm(why: &str) -> Outcome {
     let message = format!("cuDNN has no working algorithm for this convolution: {why}");
-    Outcome::Found(Finding { severity: Severity::Fail, kind: FaultKind::NoAlgorithm, message, fix: None })
+    Outcome::found(Severity::Fail, FaultKind::NoAlgorithm, message, None)
 }

@@ -1,203 +1,162 @@
-//! `torch/*`, `jax/*` and their kin: a framework computes, and the oracle judges. One Python process serves a framework.
+//! `torch/*`, `jax/*` and the other frameworks: a script computes, and the oracle checks its numbers.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde_json::json;
+use serde_json::{Value, json};
+use strum::VariantArray;
 
-use super::unknown;
-use crate::model::catalog::dtype::Dtype;
-use crate::model::catalog::frameworks::{self, Case, DEVICE, IMPORT};
-use crate::model::catalog::version_id;
+use crate::model::catalog::{DRIVER_INIT, version_id};
+use crate::model::cell::Suite;
 use crate::model::check_id::CheckId;
-use crate::model::component::{Component, Subject};
+use crate::model::component::Subject;
 use crate::model::environment::Environment;
 use crate::model::fault::FaultKind;
-use crate::model::protocol::{Fact, Finding, GpuUse, Loaded, Outcome, Plan, Severity, Skip};
-use crate::model::version::Version;
-use crate::probe::bindings::versions;
+use crate::model::framework::{DEVICE, Framework, IMPORT};
+use crate::model::library::Library;
+use crate::model::protocol::{GpuUse, Outcome, Plan, Severity, Skip};
 use crate::probe::context::{Checked, Context};
-use crate::probe::oracle::frameworks::{Problem, patterns, problem};
-use crate::probe::python::{Answer, Python, script_of};
-use crate::probe::schedule::{Mobility, Planned};
+use crate::probe::oracle::frameworks::{Problem, Tensor, patterns, problem};
+use crate::probe::planned::{JobName, Planned};
+use crate::probe::python::{Answer, Python};
+use crate::probe::task::{Computation, FrameworkTask, Task};
 
-/// The libraries whose mapped copies are always reported.
-const REPORTED: [Component; 4] = [Component::Cuda, Component::Cublas, Component::Cudnn, Component::Nccl];
-const TORCHVISION: &str = "torchvision";
+/// The libraries whose loaded copies are reported even if the cell does not declare them.
+const REPORTED: [Library; 4] = [Library::Cuda, Library::Cublas, Library::Cudnn, Library::Nccl];
 
-pub fn planned(framework: Component, plan: &Plan, environment: &Environment) -> Vec<Planned> {
+pub fn planned(framework: Framework, plan: &Plan, environment: &Environment) -> Vec<Planned> {
     let Some(python) = environment.python.as_ref().filter(|python| python.frameworks.contains_key(&framework)) else {
         return Vec::new();
     };
-    let import = Planned::new(frameworks::id(framework, IMPORT)).slow();
+    let check = |id, task| Planned::new(JobName::Framework(framework), id, Task::Framework(framework, task)).slow();
+    let import = check(framework.id(IMPORT), FrameworkTask::Import);
     if python.executable.is_none() && !plan.declares(framework) {
         return vec![import];
     }
-    // A CPU-only build shows with no GPU, so this does not need one. What is declared must be seen to reach it.
-    let device = Planned::new(frameworks::id(framework, DEVICE))
-        .needing(&import)
-        .waiting_for_driver()
-        .slow()
-        .repeated_by_the_rest();
-    let device = if plan.declares(framework) { device.mandatory() } else { device };
-    let mut checks = vec![import.clone(), device.clone()];
-    for case in frameworks::cases(framework) {
-        let check =
-            Planned::new(case.id()).needing(&import).on_gpu().waiting_for(&device).slow().movable(mobility(&case));
-        checks.push(if case.is_in(plan.suite) {
-            check
-        } else {
-            check.skipped(Skip::Unsupported("it is in the full suite".to_owned()))
+    // This needs no GPU to find a CPU-only build. A declared framework must be seen to reach the GPU.
+    let device = check(framework.id(DEVICE), FrameworkTask::Device).needing(&import).after_driver();
+    let mut checks =
+        vec![import.clone(), Planned { hang_stops_job: true, mandatory: plan.declares(framework), ..device }];
+    for case in framework.cases() {
+        let computation = Computation { operation: case.operation, dtype: case.dtype, variant: case.variant.into() };
+        let is_left_out = case.full_suite_only && plan.suite != Suite::Full;
+        checks.push(Planned {
+            after: vec![framework.id(DEVICE)],
+            placement: case.placement,
+            skip: is_left_out.then(|| Skip::Unsupported("it is in the full suite".to_owned())),
+            ..check(framework.id(case.name), FrameworkTask::Compute(computation)).needing(&import).on_gpu()
         });
     }
-    let mapped = Component::LIBRARIES.map(|component| Subject { framework: Some(framework), component });
-    let wanted = |it: &&Subject| {
-        REPORTED.contains(&it.component) || plan.declared.iter().any(|declared| declared.subject == **it)
-    };
-    checks.extend(
-        mapped
-            .iter()
-            .filter(wanted)
-            .map(|it| Planned::new(version_id(it)).needing(&import).waiting_for_driver().slow()),
-    );
+    for &library in Library::VARIANTS {
+        let subject = Subject::loaded_by(framework, library);
+        if REPORTED.contains(&library) || plan.declaration(subject).is_some() {
+            checks.push(check(version_id(subject), FrameworkTask::Version(library)).needing(&import).after_driver());
+        }
+    }
     checks
 }
 
-/// The process that is asked what it has mapped must have run a product and a convolution.
-fn mobility(case: &Case) -> Mobility {
-    let is_large = matches!(case.framework, Component::Torch | Component::Jax | Component::TensorFlow);
-    match case.id().case() {
-        _ if !is_large => Mobility::Fixed,
-        "matmul/f32" | "conv/f32" | "tensorrt" | "nccl" => Mobility::Fixed,
-        TORCHVISION | "compile" => Mobility::Urgent,
-        _ => Mobility::Movable,
-    }
-}
-
-/// Wheels may be there only for their libraries. But a virtual environment was meant to run.
-fn without_interpreter(framework: Component, context: &Context) -> Option<Outcome> {
-    let python = context.environment().python.as_ref().filter(|python| python.executable.is_none())?;
-    let meant_to_run = context.plan().declares(framework) || python.prefix.join("pyvenv.cfg").exists();
-    Some(Outcome::Found(Finding {
-        severity: if meant_to_run { Severity::Fail } else { Severity::Warn },
-        kind: FaultKind::LibraryMissing,
-        message: format!("{framework} is installed under {}, but no Python there can run it", python.prefix.display()),
-        fix: Some("Install the Python that the environment was made with, or name one in `python_path`.".to_owned()),
-    }))
-}
-
+/// One framework in one worker. Its checks share a Python process.
 #[derive(Default)]
-pub struct Framework {
+pub struct Session {
+    framework: Framework,
     python: Option<Python>,
     /// What the script said on import: `build`, and the releases that it was built for.
     build: BTreeMap<String, String>,
     /// The outcome of `device`, once it is known.
-    reach: Option<Outcome>,
-    mapped: BTreeMap<Component, (PathBuf, Vec<u64>)>,
+    device: Option<Outcome>,
+    mapped: BTreeMap<Library, (PathBuf, Vec<u64>)>,
 }
 
-impl Framework {
-    pub fn run(&mut self, framework: Component, id: &CheckId, context: &Context) -> Checked<Outcome> {
-        let outcome = self.dispatch(framework, id, context);
-        // Python cannot tell a poisoned context from a sound one. Importing again costs less than guessing wrong.
+impl Session {
+    pub fn new(framework: Framework) -> Self {
+        Self { framework, ..Self::default() }
+    }
+
+    pub fn run(&mut self, task: &FrameworkTask, id: &CheckId, context: &Context) -> Checked<Outcome> {
+        let outcome = match task {
+            FrameworkTask::Import => self.import(context),
+            FrameworkTask::Device => Ok(self.device(context)),
+            FrameworkTask::Compute(computation) => self.compute(computation, id, context),
+            FrameworkTask::Version(library) => Ok(self.version(*library, context)),
+        };
+        // Python cannot tell whether a failure broke its CUDA context, so the next check gets a new process.
         if matches!(outcome, Err(Outcome::Failed(_) | Outcome::Crashed { .. })) {
             self.python = None;
         }
         outcome
     }
 
-    fn dispatch(&mut self, framework: Component, id: &CheckId, context: &Context) -> Checked<Outcome> {
-        if id.group() == "version" {
-            return self.version(id.case().parse().map_err(|_| unknown(id))?, framework, context);
+    fn import(&mut self, context: &Context) -> Checked<Outcome> {
+        if let Some(python) = context.environment.python.as_ref().filter(|python| python.executable.is_none()) {
+            // Wheels may be installed only for their libraries, but a virtual environment was meant to run.
+            let meant_to_run = context.plan.declares(self.framework) || python.prefix.join("pyvenv.cfg").exists();
+            let (framework, prefix) = (self.framework, python.prefix.display());
+            return Err(Outcome::found(
+                if meant_to_run { Severity::Fail } else { Severity::Warn },
+                FaultKind::LibraryMissing,
+                format!("{framework} is installed under {prefix}, but no Python there can run it"),
+                Some("Install the Python that the environment was made with, or name one in `python_path`.".to_owned()),
+            ));
         }
-        match id.case() {
-            IMPORT => {
-                without_interpreter(framework, context).map_or(Ok(()), Err)?;
-                self.imported(framework, context)?;
-                let built: Vec<_> = self
-                    .build
-                    .iter()
-                    .filter(|(name, _)| *name != "build")
-                    .map(|(name, it)| format!("{name} {it}"))
-                    .collect();
-                let built = if built.is_empty() { String::new() } else { format!(", for {}", built.join(" and ")) };
-                Ok(Outcome::Worked(format!(
-                    "imported a {} build{built}",
-                    if self.is_cpu_only() { "CPU-only" } else { "GPU" }
-                )))
-            }
-            DEVICE => Ok(self.reach(framework, context)),
-            _ => {
-                let case = frameworks::cases(framework).find(|case| case.id() == *id).ok_or_else(|| unknown(id))?;
-                self.compute(&case, context)
-            }
-        }
+        self.python(context)?;
+        let releases = self.build.iter().filter(|(name, _)| *name != "build");
+        let releases: Vec<_> = releases.map(|(name, release)| format!("{name} {release}")).collect();
+        let built_for = if releases.is_empty() { String::new() } else { format!(", for {}", releases.join(" and ")) };
+        let kind = if self.is_cpu_only() { "CPU-only" } else { "GPU" };
+        Ok(Outcome::Worked(format!("imported a {kind} build{built_for}")))
     }
 
     fn is_cpu_only(&self) -> bool {
         self.build.get("build").is_some_and(|build| build == "cpu")
     }
 
-    fn imported(&mut self, framework: Component, context: &Context) -> Checked<&mut Python> {
-        let python = match self.python.take() {
-            Some(python) => python,
-            None => {
-                context.step(format!("importing {framework}"));
-                let mut python = Python::start(context)?;
-                let answer = python.load(script_of(framework))?;
-                self.build = answer.facts;
-                self.mapped.extend(answer.mapped);
-                context.step("");
-                python
-            }
-        };
+    /// The process that has imported the framework. It is started if there is none.
+    fn python(&mut self, context: &Context) -> Checked<&mut Python> {
+        if let Some(python) = self.python.take() {
+            return Ok(self.python.insert(python));
+        }
+        context.step(format!("importing {}", self.framework));
+        let (python, answer) = Python::start(self.framework.spec().script, context)?;
+        self.build = answer.facts;
+        self.mapped.extend(answer.mapped);
+        context.step("");
         Ok(self.python.insert(python))
     }
 
-    fn call(
-        &mut self,
-        framework: Component,
-        context: &Context,
-        ask: impl FnOnce(&mut Python) -> Checked<Answer>,
-    ) -> Checked<Answer> {
-        let answer = ask(self.imported(framework, context)?)?;
+    fn call(&mut self, request: Value, inputs: &[Tensor], context: &Context) -> Checked<Answer> {
+        let answer = self.python(context)?.call(request, inputs)?;
         self.mapped.extend(answer.mapped.clone());
         Ok(answer)
     }
 
-    fn reach(&mut self, framework: Component, context: &Context) -> Outcome {
-        if let Some(known) = &self.reach {
-            return known.clone();
-        }
-        let (Ok(outcome) | Err(outcome)) = self.try_to_reach(framework, context);
-        self.reach.insert(outcome).clone()
+    fn device(&mut self, context: &Context) -> Outcome {
+        let (Ok(outcome) | Err(outcome)) = self.device.clone().map_or_else(|| self.reach_gpu(context), Ok);
+        self.device.insert(outcome).clone()
     }
 
-    fn try_to_reach(&mut self, framework: Component, context: &Context) -> Checked<Outcome> {
-        self.imported(framework, context)?;
-        let finding = |severity, message: String, fix| {
-            Outcome::Found(Finding { severity, kind: FaultKind::CpuFallback, message, fix })
-        };
+    fn reach_gpu(&mut self, context: &Context) -> Checked<Outcome> {
+        let framework = self.framework;
+        self.python(context)?;
         if self.is_cpu_only() {
-            let in_cuda_image = framework == Component::Torch && !context.environment().stacks.is_empty();
-            return Ok(match context.plan().declares(framework) || in_cuda_image {
-                true => finding(Severity::Fail, format!("{framework} is a CPU-only build"), None),
-                false => {
-                    Outcome::Skipped(Skip::Unsupported(format!("{framework} is a CPU-only build, and is not declared")))
-                }
+            let beside_cuda = framework.spec().expects_gpu_build && !context.environment.stacks.is_empty();
+            let message = format!("{framework} is a CPU-only build");
+            return Ok(if context.plan.declares(framework) || beside_cuda {
+                Outcome::found(Severity::Fail, FaultKind::CpuFallback, message, None)
+            } else {
+                Outcome::unsupported(format!("{message}, and is not declared"))
             });
         }
         if context.device.is_none() {
-            let blocked = Skip::Blocked(Planned::driver_init().id);
-            return Ok(Outcome::Skipped(if context.plan().gpu == GpuUse::Off { Skip::NeedsGpu } else { blocked }));
+            let blocked = Skip::Blocked(CheckId::new(DRIVER_INIT));
+            return Ok(Outcome::Skipped(if context.plan.gpu == GpuUse::Off { Skip::NeedsGpu } else { blocked }));
         }
-        let answer = self.call(framework, context, |python| python.call("reach", json!({}), &[]))?;
-        Ok(match answer.facts.get("preload") {
-            _ if answer.device != "gpu" => {
-                Outcome::OnCpu(format!("{framework} is a GPU build, but computes on {}", answer.device))
-            }
-            Some(call) => finding(
+        let Answer { device, facts, .. } = self.call(json!({"function": "reach"}), &[], context)?;
+        Ok(match facts.get("preload") {
+            _ if device != "gpu" => Outcome::OnCpu(format!("{framework} is a GPU build, but computes on {device}")),
+            Some(call) => Outcome::found(
                 Severity::Warn,
+                FaultKind::CpuFallback,
                 format!("{framework} reaches the GPU only after {call}"),
                 Some(format!("Call {call} before anything else, or put the CUDA libraries on LD_LIBRARY_PATH.")),
             ),
@@ -205,36 +164,34 @@ impl Framework {
         })
     }
 
-    fn compute(&mut self, case: &Case, context: &Context) -> Checked<Outcome> {
-        let framework = case.framework;
-        self.may_compute(framework, context)?;
+    fn compute(&mut self, computation: &Computation, id: &CheckId, context: &Context) -> Checked<Outcome> {
+        let &Computation { operation, dtype, ref variant } = computation;
+        self.may_compute(context)?;
         let capability = context.device.as_ref().map(|device| device.capability).filter(|_| !self.is_cpu_only());
         // A GPU without TF32 computes those cases in plain f32.
-        if let Some(reason) = capability.and_then(|it| case.dtype.stored_as().lacking_on(it)) {
-            return Ok(Outcome::Skipped(Skip::Unsupported(reason)));
+        if let Some(reason) = capability.and_then(|it| dtype.stored_as().lacking_on(it)) {
+            return Ok(Outcome::unsupported(reason));
         }
-        let stack_with_tensorrt = context.environment().first_with(Component::TensorRt);
-        let settings = json!({
-            "dtype": if case.dtype == Dtype::Tf32 { Dtype::F32 } else { case.dtype },
-            "variant": case.variant,
+        let tensorrt = context.environment.stacks.iter().find_map(|stack| stack.libraries.get(&Library::TensorRt));
+        let request = json!({
+            "function": operation,
+            "dtype": dtype.stored_as(),
+            "variant": variant,
             "sm": capability.map_or(0, |it| it.sm()),
-            "has_tensorrt": stack_with_tensorrt.is_some_and(|it| it.libraries[&Component::TensorRt].major > 1),
+            "has_tensorrt": tensorrt.is_some_and(|it| it.major > 1),
         });
-        let function = json!(case.operation);
         let (mut worst, mut device) = (0f64, "gpu".to_owned());
-        for &pattern in patterns(case.operation) {
-            let Problem { inputs, outputs } = problem(case, pattern);
-            let answer = self.call(framework, context, |it| {
-                it.call(function.as_str().unwrap_or_default(), settings.clone(), &inputs)
-            })?;
+        for &pattern in patterns(operation) {
+            let Problem { inputs, outputs } = problem(id, operation, dtype, pattern);
+            let answer = self.call(request.clone(), &inputs, context)?;
             for (index, expected) in outputs.iter().enumerate() {
                 let found = answer.outputs.get(index).map_or(&[][..], Vec::as_slice);
-                let compared = expected.reference.compare(found, expected.precision);
-                worst =
-                    worst.max(compared.map_err(|it| Outcome::Wrong {
-                        error: it.ratio,
-                        detail: format!("{}: {it}", expected.name),
-                    })?);
+                match expected.reference.compare(found, expected.precision) {
+                    Ok(error) => worst = worst.max(error),
+                    Err(it) => {
+                        return Err(Outcome::Wrong { error: it.ratio, detail: format!("{}: {it}", expected.name) });
+                    }
+                }
             }
             if answer.device != "gpu" {
                 device = answer.device;
@@ -246,49 +203,39 @@ impl Framework {
         })
     }
 
-    /// A CPU-only build that should not be one computes all the same, so that its numbers are seen too.
-    fn may_compute(&mut self, framework: Component, context: &Context) -> Checked<()> {
-        let device = frameworks::id(framework, DEVICE);
-        match self.reach(framework, context) {
+    /// A CPU-only build that failed `device` still computes, so that its numbers are checked too.
+    fn may_compute(&mut self, context: &Context) -> Checked<()> {
+        let device = self.framework.id(DEVICE);
+        match self.device(context) {
             reached if reached.succeeded() || matches!(reached, Outcome::Found(_)) => Ok(()),
             skipped @ Outcome::Skipped(_) => Err(skipped),
-            _ if context.plan().selects(&device) && context.plan().skips(&device).is_none() => {
+            _ if context.plan.selects(&device) && context.plan.skips(&device).is_none() => {
                 Err(Outcome::Skipped(Skip::Blocked(device)))
             }
             unreported => Err(unreported),
         }
     }
 
-    /// The copy that the framework mapped. A runtime that is linked in statically is the one that it was built for.
-    fn version(&mut self, subject: Subject, framework: Component, context: &Context) -> Checked<Outcome> {
-        let reached = self.reach(framework, context);
-        let mapped = self
-            .mapped
-            .get(&subject.component)
-            .map(|(path, numbers)| (versions::from_numbers(subject.component, numbers), path.clone()));
+    /// If the CUDA runtime is linked statically, its version is the one that the framework was built for.
+    fn version(&mut self, library: Library, context: &Context) -> Outcome {
+        let (framework, reached) = (self.framework, self.device(context));
+        let subject = Subject::loaded_by(framework, library);
+        let mapped = self.mapped.get(&library).map(|(path, numbers)| (library.version_from(numbers), path.clone()));
         let built_in = || {
-            let version: Version =
-                self.build.get("cuda").filter(|_| subject.component == Component::Cuda)?.parse().ok()?;
-            Some((version, context.environment().python.as_ref()?.frameworks.get(&framework)?.path.clone()))
+            let version = self.build.get("cuda").filter(|_| library == Library::Cuda)?.parse().ok()?;
+            Some((version, context.environment.python.as_ref()?.frameworks.get(&framework)?.path.clone()))
         };
         if let Some((version, path)) = mapped.filter(|(version, _)| version.major() > 0).or_else(built_in) {
-            let summary = format!("{} is {version}", path.display());
-            context.record(Fact::Loaded(Loaded { subject, stack: None, version, path }));
-            return Ok(Outcome::Worked(summary));
+            return context.report_version(subject, version, path);
         }
-        let message = format!("{framework} maps no {}", subject.component);
-        Ok(match reached {
+        let message = format!("{framework} maps no {library}");
+        match reached {
             // Most frameworks open their libraries only once they have a GPU.
-            Outcome::Skipped(skip @ (Skip::NeedsGpu | Skip::Blocked(_))) => Outcome::Skipped(skip),
-            _ if context.plan().declared.iter().any(|it| it.subject == subject) && reached.succeeded() => {
-                Outcome::Found(Finding {
-                    severity: Severity::Fail,
-                    kind: FaultKind::VersionMismatch,
-                    message,
-                    fix: None,
-                })
+            Outcome::Skipped(Skip::NeedsGpu | Skip::Blocked(_)) => reached,
+            _ if context.plan.declaration(subject).is_some() && reached.succeeded() => {
+                Outcome::found(Severity::Fail, FaultKind::VersionMismatch, message, None)
             }
-            _ => Outcome::Skipped(Skip::Unsupported(message)),
-        })
+            _ => Outcome::unsupported(message),
+        }
     }
 }

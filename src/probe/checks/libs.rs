@@ -1,76 +1,83 @@
 //! `libs/*`: one checked result from each of the other CUDA libraries, and from cuDNN's graph API.
 
-use super::measure::{Miss, PLAIN_F32, both_patterns, measure, upload};
-use super::unknown;
+use strum::VariantArray;
+
+use super::conv;
+use super::measure::{LaunchError, PLAIN_F32, both_patterns, measure, upload};
 use crate::model::catalog::conv::Shape;
-use crate::model::catalog::dtype::Dtype::{F16, F32, Int32};
-use crate::model::catalog::{CONV_INIT, LIBS};
+use crate::model::catalog::libs::LibsCase;
 use crate::model::check_id::CheckId;
-use crate::model::component::Component;
-use crate::model::protocol::{Outcome, Skip};
+use crate::model::dtype::Dtype::{F16, F32, Int32};
+use crate::model::environment::Environment;
+use crate::model::placement::Placement;
+use crate::model::protocol::Outcome;
 use crate::probe::bindings::cudnn::Cudnn;
 use crate::probe::bindings::driver::{Gpu, Span};
-use crate::probe::bindings::library::Library;
+use crate::probe::bindings::library::SharedLibrary;
 use crate::probe::bindings::libs::{self, Reduction};
 use crate::probe::context::{Checked, Context};
 use crate::probe::oracle::encoding::encode;
 use crate::probe::oracle::{self, Family, Inputs, Pattern, Precision, Trial};
-use crate::probe::schedule::{Mobility, Planned, StackPlan};
+use crate::probe::planned::{Planned, StackLibrary};
+use crate::probe::task::Task;
 
-pub fn planned(stack: &StackPlan, component: Component) -> Vec<Planned> {
-    let ids = LIBS.iter().filter(|(_, of)| *of == component).map(|(id, _)| CheckId::new(*id));
-    match component {
-        Component::Cudnn => stack.group(CONV_INIT, component, ids.map(|id| (id, Mobility::Urgent))).split_off(1),
-        Component::Nccl | Component::Cufft => {
-            ids.map(|id| stack.check(id, component).on_gpu().movable(Mobility::Movable)).collect()
+pub fn planned(environment: &Environment) -> Vec<Planned> {
+    let mut checks = Vec::new();
+    for &case in LibsCase::VARIANTS {
+        for copy in StackLibrary::each(environment, case.library()) {
+            let check = copy.check(case.id(), Task::Libs(case)).on_gpu();
+            checks.push(match case {
+                LibsCase::CudnnGraph => {
+                    Planned { placement: Placement::HelperFirst, ..check.needing(&conv::planned_init(&copy)) }
+                }
+                LibsCase::Cufft | LibsCase::Nccl => Planned { placement: Placement::AnyWorker, ..check },
+                LibsCase::Curand | LibsCase::Cusolver | LibsCase::Cusparse => check,
+            });
         }
-        _ => ids.map(|id| stack.check(id, component).on_gpu()).collect(),
     }
+    checks
 }
 
-pub fn run(id: &CheckId, context: &Context) -> Checked<Outcome> {
-    let &(_, component) = LIBS.iter().find(|(name, _)| *name == id.base()).ok_or_else(|| unknown(id))?;
-    let (gpu, (library, version, _)) = (context.gpu()?, context.load(component)?);
+pub fn run(case: LibsCase, id: &CheckId, context: &Context) -> Checked<Outcome> {
+    let (gpu, (library, version, _)) = (context.gpu()?, context.load(case.library())?);
     let real = &mut Inputs::new(id, F32, Pattern::Real);
-    let (error, detail) = match component {
-        Component::Cufft => {
+    let (error, detail) = match case {
+        LibsCase::Cufft => {
             let Trial { operands, reference } = oracle::libs::fft(real, 256, 4);
             let input = upload(gpu, &operands[0], F32)?;
-            (
-                measure(gpu, &reference, PLAIN_F32, |out| libs::fft(library, gpu, 256, [input.all(), out])),
-                "complex transforms",
-            )
+            let transform = |out: Span<'_>| libs::fft(library, gpu, 256, [input.all(), out]);
+            (measure(gpu, &reference, PLAIN_F32, transform), "complex transforms")
         }
-        Component::Curand => {
+        LibsCase::Curand => {
             let exact = Precision { input: Int32, output: Int32, family: Family::Direct };
             (measure(gpu, &oracle::libs::sobol(8192), exact, |out| libs::sobol(library, gpu, out)), "Sobol's sequence")
         }
-        Component::Cusolver => {
+        LibsCase::Cusolver => {
             let Trial { operands, reference } = oracle::libs::cholesky(real, 96);
             let factorise = |out: Span<'_>| {
                 gpu.write(out, &encode(&operands[0], F32)).and_then(|()| libs::cholesky(library, gpu, 96, out))
             };
             (measure(gpu, &reference, PLAIN_F32, factorise), "a Cholesky factorisation")
         }
-        Component::Cusparse => (sparse_product(id, library, gpu), "a CSR matrix times a vector"),
-        Component::Nccl => {
+        LibsCase::Cusparse => (sparse_product(id, library, gpu), "a CSR matrix times a vector"),
+        LibsCase::Nccl => {
             let Trial { operands, reference } = Trial::copy(real, 4096);
             let input = upload(gpu, &operands[0], F32)?;
             let reduction = if version.at_least(&[2, 10]) { Reduction::Average } else { Reduction::Sum };
-            let reduced = measure(gpu, &reference, PLAIN_F32, |out| {
-                libs::all_reduce(library, gpu, reduction, [input.all(), out])
-            });
-            (reduced, "an all-reduce on one GPU")
+            let reduce = |out: Span<'_>| libs::all_reduce(library, gpu, reduction, [input.all(), out]);
+            (measure(gpu, &reference, PLAIN_F32, reduce), "an all-reduce on one GPU")
         }
-        _ if !version.at_least(&[8, 4]) || gpu.capability()?.major < 7 => {
-            return Ok(Outcome::Skipped(Skip::Unsupported("it needs cuDNN 8.4 and compute capability 7.0".to_owned())));
+        LibsCase::CudnnGraph if !version.at_least(&[8, 4]) || gpu.capability()?.major < 7 => {
+            return Ok(Outcome::unsupported("it needs cuDNN 8.4 and compute capability 7.0"));
         }
-        _ => (fused_convolution(id, library, gpu), "a convolution, residual, bias and ReLU in one graph"),
+        LibsCase::CudnnGraph => {
+            (fused_convolution(id, library, gpu), "a convolution, residual, bias and ReLU in one graph")
+        }
     };
     Ok(Outcome::Matched { error: error?, detail: detail.to_owned() })
 }
 
-fn sparse_product(id: &CheckId, library: Library, gpu: Gpu) -> Result<f64, Miss> {
+fn sparse_product(id: &CheckId, library: SharedLibrary, gpu: Gpu) -> Result<f64, LaunchError> {
     let (size, per_row) = (1024, 32);
     let offsets: Vec<_> = (0..=size).map(|row| (row * per_row) as f64).collect();
     let columns: Vec<_> =
@@ -86,7 +93,7 @@ fn sparse_product(id: &CheckId, library: Library, gpu: Gpu) -> Result<f64, Miss>
     })
 }
 
-fn fused_convolution(id: &CheckId, library: Library, gpu: Gpu) -> Result<f64, Miss> {
+fn fused_convolution(id: &CheckId, library: SharedLibrary, gpu: Gpu) -> Result<f64, LaunchError> {
     // The graph API does not name its algorithm. A stride rules out Winograd, whose bound is the widest.
     let shape = Shape { stride: 2, ..Shape::PLAIN };
     let (cudnn, precision) = (Cudnn::new(library)?, Precision { input: F16, output: F16, family: Family::PartialSums });

@@ -1,7 +1,7 @@
-//! Runs a launch into a poisoned, guarded output, and holds what it wrote against the reference.
+//! Poisons an output and the memory around it, launches the work, and compares the result with the reference.
 
-use crate::model::catalog::dtype::Dtype;
 use crate::model::check_id::CheckId;
+use crate::model::dtype::Dtype;
 use crate::model::protocol::Outcome;
 use crate::probe::bindings;
 use crate::probe::bindings::driver::{Buffer, Gpu, Span};
@@ -9,34 +9,34 @@ use crate::probe::context::Checked;
 use crate::probe::oracle::encoding::{byte_size, decode, encode};
 use crate::probe::oracle::{Family, Inputs, Mismatch, Pattern, Precision, Reference, Trial};
 
-/// Repeated, this is NaN or enormous in every dtype, and so never a right answer.
+/// A run of this byte is NaN or enormous in every dtype, so it is never a right answer.
 const POISON: u8 = 0x7f;
 /// A multiple of every alignment that a kernel may want.
 const GUARD_BYTES: usize = 4096;
 
 /// Why a launch did not give the reference.
-pub enum Miss {
+pub enum LaunchError {
     Call(bindings::Error),
     Wrong { ratio: Option<f64>, detail: String },
 }
 
-impl From<bindings::Error> for Miss {
+impl From<bindings::Error> for LaunchError {
     fn from(error: bindings::Error) -> Self {
         Self::Call(error)
     }
 }
 
-impl From<Mismatch> for Miss {
+impl From<Mismatch> for LaunchError {
     fn from(mismatch: Mismatch) -> Self {
         Self::Wrong { ratio: mismatch.ratio, detail: mismatch.to_string() }
     }
 }
 
-impl From<Miss> for Outcome {
-    fn from(miss: Miss) -> Self {
-        match miss {
-            Miss::Call(error) => error.into(),
-            Miss::Wrong { ratio, detail } => Self::Wrong { error: ratio, detail },
+impl From<LaunchError> for Outcome {
+    fn from(error: LaunchError) -> Self {
+        match error {
+            LaunchError::Call(error) => error.into(),
+            LaunchError::Wrong { ratio, detail } => Self::Wrong { error: ratio, detail },
         }
     }
 }
@@ -45,13 +45,13 @@ pub fn upload(gpu: Gpu, values: &[f64], dtype: Dtype) -> bindings::Result<Buffer
     gpu.upload(&encode(values, dtype))
 }
 
-/// The worst element's error as a share of its bound.
+/// The worst element's error as a fraction of its bound.
 pub fn measure(
     gpu: Gpu,
     reference: &Reference,
     precision: Precision,
     launch: impl FnOnce(Span<'_>) -> bindings::Result<()>,
-) -> Result<f64, Miss> {
+) -> Result<f64, LaunchError> {
     let length = reference.values.len() * byte_size(precision.output);
     let output = gpu.upload(&vec![POISON; length + 2 * GUARD_BYTES])?;
     if let Err(error) = launch(output.inside(GUARD_BYTES)) {
@@ -62,7 +62,7 @@ pub fn measure(
     let (before, rest) = bytes.split_at(GUARD_BYTES);
     let (written, after) = rest.split_at(length);
     let untouched = |bytes: &[u8]| bytes.iter().all(|byte| *byte == POISON);
-    let wrong = |detail: &str| Miss::Wrong { ratio: None, detail: detail.to_owned() };
+    let wrong = |detail: &str| LaunchError::Wrong { ratio: None, detail: detail.to_owned() };
     if !untouched(before) || !untouched(after) {
         return Err(wrong("memory beside the output was overwritten"));
     }
@@ -73,7 +73,7 @@ pub fn measure(
 }
 
 /// The worse of `measure`'s answers on the two patterns.
-pub fn both_patterns(mut measure: impl FnMut(Pattern) -> Result<f64, Miss>) -> Result<f64, Miss> {
+pub fn both_patterns(mut measure: impl FnMut(Pattern) -> Result<f64, LaunchError>) -> Result<f64, LaunchError> {
     Pattern::BOTH.into_iter().try_fold(0.0, |worst: f64, pattern| Ok(worst.max(measure(pattern)?)))
 }
 

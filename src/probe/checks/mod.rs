@@ -1,4 +1,4 @@
-//! The checks, one file a group. Each says which checks an image gets, and runs them inside a worker.
+//! The checks, in one file for each group. Each file plans the checks that an image gets, and runs them in a worker.
 
 mod audit;
 mod commands;
@@ -14,57 +14,29 @@ mod tensorrt;
 mod version;
 
 use super::context::{Checked, Context};
-use super::schedule::{Job, Planned, StackPlan};
-use crate::model::catalog::TENSORRT_PYTHON;
+use super::planned::Planned;
+use super::task::Task;
+use crate::model::catalog::group::Group;
 use crate::model::check_id::CheckId;
-use crate::model::component::Component;
-use crate::model::environment::{Environment, Stack};
+use crate::model::environment::Environment;
 use crate::model::protocol::{Outcome, Plan};
 
-/// Every check that applies to this image, in jobs that can run side by side.
-pub fn jobs(plan: &Plan, environment: &Environment) -> Vec<Job> {
-    let mut jobs = vec![
-        Job::new(None, version::outside_stacks(plan, environment)),
-        Job::new(None, driver::planned()),
-        Job::new(None, vec![audit::planned(plan)]),
-    ];
-    jobs.extend(environment.stacks.iter().flat_map(|stack| native_jobs(stack, environment)));
-    jobs.extend(
-        Component::FRAMEWORKS
-            .map(|framework| Job::new(None, frameworks::planned(framework, plan, environment)).helped_by(1)),
-    );
-    jobs.extend([imports::planned(plan, environment), commands::planned(plan)].map(|checks| Job::new(None, checks)));
-    jobs
-}
-
-fn native_jobs(stack: &Stack, environment: &Environment) -> Vec<Job> {
-    use Component::*;
-    let on = StackPlan::new(stack, environment);
-    let has = |component: &Component| stack.libraries.contains_key(component);
-    // A library's version is read first, in a process that goes on to use it.
-    let job = |components: &[Component], checks: Vec<Planned>| {
-        Job::new(Some(stack), components.iter().map(|it| on.version(*it)).chain(checks).collect())
-    };
-    // These have one check each, and share CUDA contexts, which the driver makes one at a time.
-    let small: Vec<_> = [Cuda, Nvrtc, Curand, Cusolver, Cusparse, Cufft, Nccl].into_iter().filter(has).collect();
-    let check_of = |component: &Component| match component {
-        Cuda => vec![driver::planned_runtime(&on)],
-        Nvrtc => vec![nvrtc::planned(&on)],
-        other => libs::planned(&on, *other),
-    };
-    let mut jobs = vec![job(&small, small.iter().flat_map(check_of).collect()).helped_by(2)];
-    if has(&Cublas) {
-        jobs.push(job(&[Cublas], gemm::planned(&on)).helped_by(1));
+/// A group's checks that apply to this image.
+pub fn planned(group: Group, plan: &Plan, environment: &Environment) -> Vec<Planned> {
+    match group {
+        Group::Cell | Group::Require => Vec::new(),
+        Group::Version => version::planned(plan, environment),
+        Group::Audit => vec![audit::planned(plan)],
+        Group::Driver => driver::planned(environment),
+        Group::Nvrtc => nvrtc::planned(environment),
+        Group::Gemm => gemm::planned(environment),
+        Group::Conv => conv::planned(environment),
+        Group::Libs => libs::planned(environment),
+        Group::TensorRt => tensorrt::planned(environment),
+        Group::Framework(framework) => frameworks::planned(framework, plan, environment),
+        Group::Import => imports::planned(plan, environment),
+        Group::Command => commands::planned(plan),
     }
-    if has(&Cudnn) {
-        // Only cuDNN 9 has cases that take seconds, and each helper's context holds up all the others.
-        let helpers = if on.major(Cudnn) >= Some(9) { 5 } else { 1 };
-        jobs.push(job(&[Cudnn], [conv::planned(&on), libs::planned(&on, Cudnn)].concat()).helped_by(helpers));
-    }
-    if has(&TensorRt) {
-        jobs.push(job(&[TensorRt], tensorrt::planned(&on)));
-    }
-    jobs
 }
 
 /// What a worker keeps from one check to the next.
@@ -73,39 +45,42 @@ pub struct Checks {
     gemm: gemm::Gemm,
     conv: conv::Conv,
     tensorrt: tensorrt::Engines,
-    framework: frameworks::Framework,
+    /// A worker serves one job, and so at most one framework.
+    framework: Option<frameworks::Session>,
 }
 
 impl Checks {
-    pub fn run(&mut self, id: &CheckId, context: &Context) -> Checked<Outcome> {
-        let named =
-            if id.group() == "version" { id.case().split_once('.').map_or("", |(name, _)| name) } else { id.group() };
-        let installed = context.environment().python.iter().flat_map(|python| python.frameworks.keys());
-        if let Some(&framework) = installed.into_iter().find(|framework| framework.to_string() == named) {
-            return self.framework.run(framework, id, context);
-        }
-        match id.group() {
-            _ if id.as_str() == TENSORRT_PYTHON => imports::run(id, context),
-            "import" => imports::run(id, context),
-            "command" => commands::run(id, context),
-            "libs" => libs::run(id, context),
-            "version" => version::run(id, context),
-            "audit" => Ok(audit::run(context)),
-            "driver" => driver::run(id, context),
-            "nvrtc" => nvrtc::run(id, context),
-            "gemm" => self.gemm.run(id, context),
-            "conv" => self.conv.run(id, context),
-            "tensorrt" => self.tensorrt.run(id, context),
-            _ => Err(unknown(id)),
+    /// `id` only seeds the check's inputs.
+    pub fn run(&mut self, task: &Task, id: &CheckId, context: &Context) -> Checked<Outcome> {
+        match task {
+            Task::NothingFound => Ok(version::nothing_found()),
+            Task::InstalledVersion(subject) => version::of_installed(*subject, context),
+            Task::LibraryVersion(library) => version::of_library(*library, context),
+            Task::Audit => Ok(audit::run(context)),
+            Task::DriverOpen => driver::open(),
+            Task::DriverInit => driver::init(context),
+            Task::DriverPtx => driver::ptx(id, context),
+            Task::DriverRuntime => driver::round_trip(id, context),
+            Task::Nvrtc => nvrtc::run(id, context),
+            Task::GemmInit => self.gemm.init(context),
+            Task::Gemm(case) => self.gemm.run(case, id, context),
+            Task::ConvInit => self.conv.init(context),
+            Task::Conv(case) => self.conv.run(*case, id, context),
+            Task::Libs(case) => libs::run(*case, id, context),
+            Task::TensorRtInit => self.tensorrt.init(context),
+            Task::TensorRtBuild(precision) => self.tensorrt.build(*precision, context),
+            Task::TensorRtInfer(precision) => self.tensorrt.infer(*precision, context),
+            Task::TensorRtPython => imports::tensorrt_bindings(context),
+            Task::Framework(framework, task) => {
+                self.framework.get_or_insert_with(|| frameworks::Session::new(*framework)).run(task, id, context)
+            }
+            Task::Import(module) => imports::run(module, context),
+            Task::Command(command) => commands::run(command, context),
         }
     }
 }
 
-fn unknown(id: &CheckId) -> Outcome {
-    Outcome::Unable(format!("the probe has no check named {id}"))
-}
-
-/// What is in `slot`, after `make` has filled it if it was empty.
+/// The value in `slot`, which `make` fills first if it is empty.
 fn once<T>(slot: &mut Option<T>, make: impl FnOnce() -> Checked<T>) -> Checked<&T> {
     Ok(match slot {
         Some(made) => made,

@@ -2,100 +2,114 @@
 
 use std::collections::HashMap;
 
+use strum::VariantArray;
+
 use super::measure::{both_patterns, measure, upload};
-use super::{once, unknown};
-use crate::model::catalog::dtype::Dtype;
-use crate::model::catalog::{TENSORRT_INIT, TENSORRT_PRECISIONS, tensorrt_ids};
+use super::once;
+use crate::model::catalog::TENSORRT_INIT;
+use crate::model::catalog::tensorrt::Precision;
 use crate::model::check_id::CheckId;
-use crate::model::component::Component;
 use crate::model::device::ComputeCapability;
-use crate::model::protocol::{GpuUse, Outcome, Skip};
+use crate::model::environment::Environment;
+use crate::model::library::Library;
+use crate::model::protocol::{GpuUse, Outcome};
 use crate::probe::bindings::driver::Gpu;
 use crate::probe::bindings::tensorrt::{Network, TensorRt};
 use crate::probe::context::{Checked, Context};
 use crate::probe::oracle::encoding::encode;
 use crate::probe::oracle::{Pattern, Trial, network};
-use crate::probe::schedule::{Planned, StackPlan};
+use crate::probe::planned::{Planned, StackLibrary};
+use crate::probe::task::Task;
 
-/// The builds come first, so that they share one builder.
-pub fn planned(stack: &StackPlan) -> Vec<Planned> {
-    // TensorRT for RTX builds ahead of time, for no GPU in particular.
-    let for_rtx = stack.major(Component::TensorRt) == Some(1);
-    let init = stack.check(CheckId::new(TENSORRT_INIT), Component::TensorRt);
-    let init = if for_rtx { init.after_driver() } else { init.on_gpu() };
-    let pairs = TENSORRT_PRECISIONS.map(|(precision, _)| {
-        let [build, infer] = tensorrt_ids(precision).map(|id| stack.check(id, Component::TensorRt).slow());
-        let build = if for_rtx { build.after_driver() } else { build.on_gpu().in_turn() }.needing(&init);
-        let infer = infer.on_gpu().needing(&build);
-        (build, infer)
-    });
-    let [(first, first_inference), (second, second_inference)] = pairs;
-    vec![init, first.repeated_by_the_rest(), second, first_inference, second_inference]
+/// TensorRT for RTX numbers its releases from 1. It builds engines for no particular GPU, and needs none to do so.
+const RTX_MAJOR: u64 = 1;
+
+pub fn planned(environment: &Environment) -> Vec<Planned> {
+    let mut checks = Vec::new();
+    for tensorrt in StackLibrary::each(environment, Library::TensorRt) {
+        let needs_gpu = tensorrt.major != RTX_MAJOR;
+        let builder_check = |id, task| Planned { needs_gpu, ..tensorrt.check(id, task).needing_driver() };
+        let init = builder_check(CheckId::new(TENSORRT_INIT), Task::TensorRtInit);
+        let (mut builds, mut inferences) = (Vec::new(), Vec::new());
+        for &precision in Precision::VARIANTS {
+            let build = builder_check(precision.build_id(), Task::TensorRtBuild(precision)).slow().needing(&init);
+            let infer = tensorrt.check(precision.infer_id(), Task::TensorRtInfer(precision));
+            inferences.push(infer.slow().on_gpu().needing(&build));
+            builds.push(Planned { needs_gpu_lock: needs_gpu, hang_stops_job: builds.is_empty(), ..build });
+        }
+        // All builds come first, so that they share one builder.
+        checks.extend([vec![init], builds, inferences].concat());
+    }
+    checks
 }
 
 #[derive(Default)]
 pub struct Engines {
     library: Option<TensorRt>,
-    /// By the check that builds them.
-    serialized: HashMap<CheckId, Option<Vec<u8>>>,
+    serialized: HashMap<Precision, Option<Vec<u8>>>,
 }
 
 impl Engines {
-    pub fn run(&mut self, id: &CheckId, context: &Context) -> Checked<Outcome> {
-        let gpu = (context.plan().gpu == GpuUse::Required).then(|| context.gpu()).transpose()?;
-        let tensorrt = once(&mut self.library, || {
-            let (library, version, _) = context.load(Component::TensorRt)?;
-            TensorRt::new(library, &version).ok_or_else(|| {
-                Outcome::Unable(format!(
-                    "gpuvet does not know TensorRT {version}'s interface; it knows 8.5 to 11, and 1.5 to 1.7 for RTX"
-                ))
-            })
-        })?;
-        if id.base() == TENSORRT_INIT {
-            tensorrt.try_builder()?;
-            return Ok(Outcome::Worked("made a builder".to_owned()));
-        }
-        let mut precisions = TENSORRT_PRECISIONS.into_iter().map(|(name, dtype)| (tensorrt_ids(name), dtype));
-        let ([build_id, _], dtype) =
-            precisions.find(|(ids, _)| ids.iter().any(|it| it.as_str() == id.base())).ok_or_else(|| unknown(id))?;
-        let capability = gpu.map(Gpu::capability).transpose()?;
-        if let Some(reason) = capability.and_then(|it| dtype.lacking_on(it)) {
-            return Ok(Outcome::Skipped(Skip::Unsupported(reason)));
-        }
-        let seed = build_id.on(id.stack());
-        let serialized =
-            once(self.serialized.entry(seed.clone()).or_default(), || build(tensorrt, &seed, dtype, capability))?;
-        if *id == seed {
-            return Ok(Outcome::Worked(format!("built and serialized an engine of {} bytes", serialized.len())));
-        }
+    pub fn init(&mut self, context: &Context) -> Checked<Outcome> {
+        load(&mut self.library, context)?.1.try_builder()?;
+        Ok(Outcome::Worked("made a builder".to_owned()))
+    }
 
-        let for_rtx = context.load(Component::TensorRt)?.1.major() == 1;
-        if for_rtx && capability == Some(ComputeCapability::new(7, 5)) {
-            let reason =
-                "TensorRT for RTX builds for compute capability 7.5 only when asked to, which gpuvet cannot do";
-            return Ok(Outcome::Skipped(Skip::Unsupported(reason.to_owned())));
+    pub fn build(&mut self, precision: Precision, context: &Context) -> Checked<Outcome> {
+        let bytes = self.built(precision, context)?.1.len();
+        Ok(Outcome::Worked(format!("built and serialized an engine of {bytes} bytes")))
+    }
+
+    pub fn infer(&mut self, precision: Precision, context: &Context) -> Checked<Outcome> {
+        let (tensorrt, serialized) = self.built(precision, context)?;
+        let (gpu, dtype) = (context.gpu()?, precision.dtype());
+        let for_rtx = context.load(Library::TensorRt)?.1.major() == RTX_MAJOR;
+        if for_rtx && gpu.capability()? == ComputeCapability::new(7, 5) {
+            let why = "TensorRT for RTX builds for compute capability 7.5 only when asked to, which gpuvet cannot do";
+            return Ok(Outcome::unsupported(why));
         }
         context.step("loading the engine");
-        let (gpu, engine) = (context.gpu()?, tensorrt.load(serialized)?);
+        let engine = tensorrt.load(serialized)?;
         context.step("running the engine");
         let error = both_patterns(|pattern| {
-            let Trial { operands, reference } = network::trial(&seed, dtype, pattern);
+            let Trial { operands, reference } = trial(precision, pattern, context);
             let input = upload(gpu, &operands[0], dtype)?;
             measure(gpu, &reference, network::precision(dtype), |out| engine.infer(gpu, input.all(), out))
         })?;
         Ok(Outcome::Matched { error, detail: "ran the engine in a fresh runtime".to_owned() })
     }
+
+    /// The serialized engine. A worker that replaced a crashed one builds it again.
+    fn built(&mut self, precision: Precision, context: &Context) -> Checked<(&TensorRt, &[u8])> {
+        let (gpu, tensorrt) = load(&mut self.library, context)?;
+        let (gpu, dtype) = (gpu.map(Gpu::capability).transpose()?, precision.dtype());
+        if let Some(reason) = gpu.and_then(|it| dtype.lacking_on(it)) {
+            return Err(Outcome::unsupported(reason));
+        }
+        let serialized = once(self.serialized.entry(precision).or_default(), || {
+            let operands = trial(precision, Pattern::Exact, context).operands;
+            let (filter, matrix) = (&encode(&operands[1], dtype), &encode(&operands[2], dtype));
+            let (convolution, matrix_dims) = (network::CONVOLUTION, network::MATRIX_DIMS);
+            Ok(tensorrt.build(&Network { dtype, gpu, convolution, filter, matrix_dims, matrix })?)
+        })?;
+        Ok((tensorrt, serialized))
+    }
 }
 
-fn build(tensorrt: &TensorRt, seed: &CheckId, dtype: Dtype, gpu: Option<ComputeCapability>) -> Checked<Vec<u8>> {
-    let operands = network::trial(seed, dtype, Pattern::Exact).operands;
-    let (filter, matrix) = (&encode(&operands[1], dtype), &encode(&operands[2], dtype));
-    Ok(tensorrt.build(&Network {
-        dtype,
-        gpu,
-        convolution: network::CONVOLUTION,
-        filter,
-        matrix_dims: network::MATRIX_DIMS,
-        matrix,
-    })?)
+/// Starts the GPU, if the cell has one, and then loads TensorRT.
+fn load<'a>(slot: &'a mut Option<TensorRt>, context: &Context) -> Checked<(Option<Gpu>, &'a TensorRt)> {
+    let gpu = (context.plan.gpu == GpuUse::Required).then(|| context.gpu()).transpose()?;
+    let tensorrt = once(slot, || {
+        let (library, version, _) = context.load(Library::TensorRt)?;
+        let known = "it knows 8.5 to 11, and 1.5 to 1.7 for RTX";
+        TensorRt::new(library, &version)
+            .ok_or_else(|| Outcome::Unable(format!("gpuvet does not know TensorRT {version}'s interface; {known}")))
+    })?;
+    Ok((gpu, tensorrt))
+}
+
+/// Building and inference must use the same weights, so both take their seed from the build's id.
+fn trial(precision: Precision, pattern: Pattern, context: &Context) -> Trial {
+    let suffix = context.stack.as_ref().and_then(|stack| context.environment.suffix(stack.kind));
+    network::trial(&precision.build_id().on(suffix), precision.dtype(), pattern)
 }

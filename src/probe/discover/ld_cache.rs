@@ -10,7 +10,7 @@ const ENTRY_BYTES: usize = 24;
 /// An entry's flags for a glibc library of this architecture.
 const NATIVE: usize = if cfg!(target_arch = "aarch64") { 0x0a03 } else { 0x0303 };
 
-/// The sonames and paths of this architecture's libraries, in the cache's order. Damaged entries are passed over.
+/// The sonames and paths of this architecture's libraries, in the cache's order. Damaged entries are ignored.
 pub fn parse(file: &[u8]) -> Vec<(String, PathBuf)> {
     let Some(cache) = current_format(file) else { return Vec::new() };
     let text = |offset: usize| CStr::from_bytes_until_nul(cache.get(offset..)?).ok()?.to_str().ok();

@@ -15,14 +15,14 @@ pub fn default_dirs() -> Vec<PathBuf> {
     dirs
 }
 
-/// Every library file within the loader's reach, in the order that it searches.
+/// Every library file that the loader can find, in the order that it searches.
 pub fn reachable() -> Vec<PathBuf> {
     let cache = ld_cache::parse(&fs::read("/etc/ld.so.cache").unwrap_or_default());
     let cached = cache.into_iter().map(|(_, path)| path).collect();
     [libraries_in(&path_list("LD_LIBRARY_PATH")), cached, libraries_in(&default_dirs())].concat()
 }
 
-/// The `lib*.so*` entries of each folder in turn.
+/// The `lib*.so*` entries of each folder, in order.
 pub fn libraries_in(dirs: &[PathBuf]) -> Vec<PathBuf> {
     let mut all = Vec::new();
     for dir in dirs {

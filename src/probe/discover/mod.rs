@@ -44,7 +44,7 @@ pub fn matching(root: &Path, pattern: &str) -> Vec<PathBuf> {
 }
 
 /// Drops each path that leads to the same place as an earlier one, or nowhere.
-fn distinct(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+pub fn distinct(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut seen = std::collections::HashSet::new();
     paths.into_iter().filter(|path| path.canonicalize().is_ok_and(|real| seen.insert(real))).collect()
 }

@@ -35,31 +35,28 @@ const USUAL_PREFIXES: [&str; 17] = [
 ];
 const SITE_DIRS: [&str; 3] =
     ["lib/python3*/site-packages", "lib64/python3*/site-packages", "lib/python3*/dist-packages"];
-const PATIENCE: Duration = Duration::from_secs(30);
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn choose(plan: &Plan) -> Option<Python> {
     if let Some(executable) = &plan.python_path {
         let python = describe(executable);
-        return Some(if plan.search == Search::PackagesOnly {
-            with_only(plan.packages.as_slice(), python)
-        } else {
-            python
-        });
+        let packages = plan.packages.as_slice();
+        return Some(if plan.search == Search::PackagesOnly { with_only(packages, python) } else { python });
     }
     let active = on_path().map(|executable| describe(&executable));
     match plan.search {
         Search::PackagesOnly => None,
         Search::Active => active,
         Search::Everywhere => {
-            let at_best = active.as_ref().is_some_and(|python| !python.frameworks.is_empty());
-            let others = if at_best { Vec::new() } else { elsewhere() };
+            let has_frameworks = active.as_ref().is_some_and(|python| !python.frameworks.is_empty());
+            let others = if has_frameworks { Vec::new() } else { elsewhere() };
             // `min_by_key` keeps the first of equals, so the PATH's Python wins a tie.
             active.into_iter().chain(others).min_by_key(|it| (it.frameworks.is_empty(), !has_cuda_wheels(&it.sites)))
         }
     }
 }
 
-/// Hides the packages of a machine that only lends its interpreter.
+/// Hides this machine's packages, when only its interpreter is used.
 fn with_only(sites: &[PathBuf], python: Python) -> Python {
     Python { sites: sites.to_vec(), frameworks: site::frameworks(sites), ..python }
 }
@@ -87,15 +84,15 @@ fn elsewhere() -> Vec<Python> {
     let mut found = Vec::new();
     for prefix in prefixes(Search::Everywhere) {
         let sites = sites_under(&prefix);
-        let promising = has_cuda_wheels(&sites) || !site::frameworks(&sites).is_empty();
+        let has_gpu_packages = has_cuda_wheels(&sites) || !site::frameworks(&sites).is_empty();
         match interpreter_under(&prefix, &sites) {
-            Some(executable) if promising || found.is_empty() => found.push(describe(&executable)),
-            None if promising => found.push(unasked(prefix)),
+            Some(executable) if has_gpu_packages || found.is_empty() => found.push(describe(&executable)),
+            None if has_gpu_packages => found.push(from_folders(prefix)),
             _ => {}
         }
     }
-    let loose = unasked(PathBuf::from("/"));
-    found.extend(Some(loose).filter(|it| !it.frameworks.is_empty() || has_cuda_wheels(&it.sites)));
+    let in_root = from_folders(PathBuf::from("/"));
+    found.extend(Some(in_root).filter(|it| !it.frameworks.is_empty() || has_cuda_wheels(&it.sites)));
     found
 }
 
@@ -120,8 +117,8 @@ fn has_cuda_wheels(sites: &[PathBuf]) -> bool {
     sites.iter().any(|it| !site::library_dirs(it).is_empty())
 }
 
-/// An installation as its folders show it.
-fn unasked(prefix: PathBuf) -> Python {
+/// Describes an installation without running its interpreter.
+fn from_folders(prefix: PathBuf) -> Python {
     let sites = distinct([path_list("PYTHONPATH"), sites_under(&prefix)].concat());
     Python { executable: None, version: None, frameworks: site::frameworks(&sites), prefix, sites }
 }
@@ -134,8 +131,10 @@ fn describe(executable: &Path) -> Python {
         prefix: PathBuf,
         path: Vec<PathBuf>,
     }
-    let printed =
-        process::capture(Command::new(executable).args(["-B", "-c", include_str!("describe_python.py")]), PATIENCE);
+    let printed = process::capture(
+        Command::new(executable).args(["-B", "-c", include_str!("describe_python.py")]),
+        DESCRIBE_TIMEOUT,
+    );
     let answer =
         printed.lines().find_map(|line| serde_json::from_str::<Answer>(line.strip_prefix("gpuvet-python ")?).ok());
     let python = match answer {
@@ -143,7 +142,7 @@ fn describe(executable: &Path) -> Python {
             let sites = distinct(path.into_iter().filter(|it| it.is_absolute() && it.is_dir()));
             Python { executable: None, version: Some(version), frameworks: site::frameworks(&sites), prefix, sites }
         }
-        None => unasked(executable.ancestors().nth(2).unwrap_or(Path::new("/")).to_owned()),
+        None => from_folders(executable.ancestors().nth(2).unwrap_or(Path::new("/")).to_owned()),
     };
     Python { executable: Some(executable.to_owned()), ..python }
 }

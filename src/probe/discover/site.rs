@@ -3,22 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use strum::VariantArray;
+
 use super::matching;
-use crate::model::component::Component;
 use crate::model::environment::Distribution;
+use crate::model::framework::Framework;
 
 /// Where wheels put CUDA libraries. Before 2.1, PyTorch's own wheels carried theirs.
 const LIBRARY_DIRS: [&str; 5] = ["nvidia/*/lib", "tensorrt_libs", "tensorrt_rtx_libs", "tensorrt", "torch/lib"];
-
-/// The names that each framework is distributed under.
-const FRAMEWORKS: [(Component, &[&str]); 6] = [
-    (Component::Torch, &["torch"]),
-    (Component::Jax, &["jax"]),
-    (Component::TensorFlow, &["tensorflow", "tensorflow_[gc]pu", "tf_nightly", "tf_nightly_[gc]pu"]),
-    (Component::OnnxRuntime, &["onnxruntime_gpu", "onnxruntime_training", "onnxruntime"]),
-    (Component::CuPy, &["cupy", "cupy_cuda[0-9]*"]),
-    (Component::Spconv, &["spconv_cu[0-9]*", "spconv"]),
-];
 
 pub fn library_dirs(site: &Path) -> Vec<PathBuf> {
     LIBRARY_DIRS.iter().flat_map(|pattern| matching(site, pattern)).collect()
@@ -39,11 +31,11 @@ pub fn distributions(site: &Path) -> Vec<Distribution> {
 }
 
 /// The copy of each framework that an import would reach first.
-pub fn frameworks(sites: &[PathBuf]) -> BTreeMap<Component, Distribution> {
+pub fn frameworks(sites: &[PathBuf]) -> BTreeMap<Framework, Distribution> {
     let mut found = BTreeMap::new();
     for installed in sites.iter().map(|site| distributions(site)) {
-        for (framework, names) in FRAMEWORKS {
-            let mut patterns = names.iter().filter_map(|name| glob::Pattern::new(name).ok());
+        for &framework in Framework::VARIANTS {
+            let mut patterns = framework.spec().distributions.iter().filter_map(|name| glob::Pattern::new(name).ok());
             if let Some(first) = patterns.find_map(|pattern| installed.iter().find(|it| pattern.matches(&it.name))) {
                 found.entry(framework).or_insert_with(|| first.clone());
             }

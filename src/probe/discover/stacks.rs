@@ -4,24 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::{loader, path_list, python, site};
-use crate::model::component::{Component, Declaration};
-use crate::model::environment::{LibraryFile, Python, Stack, StackKind};
-use crate::model::protocol::{Plan, Search};
+use strum::VariantArray;
 
-/// Each component's file names before `.so`. Where a stack has both TensorRTs, the first is vetted.
-const STEMS: [(Component, &[&str]); 10] = [
-    (Component::Cuda, &["libcudart"]),
-    (Component::Nvrtc, &["libnvrtc"]),
-    (Component::Cublas, &["libcublas"]),
-    (Component::Cudnn, &["libcudnn"]),
-    (Component::Nccl, &["libnccl"]),
-    (Component::TensorRt, &["libnvinfer", "libtensorrt_rtx"]),
-    (Component::Cufft, &["libcufft"]),
-    (Component::Curand, &["libcurand"]),
-    (Component::Cusolver, &["libcusolver"]),
-    (Component::Cusparse, &["libcusparse"]),
-];
+use super::{loader, path_list, python, site};
+use crate::model::component::Declaration;
+use crate::model::environment::Python;
+use crate::model::library::Library;
+use crate::model::protocol::{Plan, Search};
+use crate::model::stack::{LibraryFile, Stack, StackKind};
 
 pub fn find(plan: &Plan, python: Option<&Python>) -> Vec<Stack> {
     let package_dirs = plan.packages.as_deref().map(site::library_dirs).unwrap_or_default();
@@ -37,10 +27,10 @@ pub fn find(plan: &Plan, python: Option<&Python>) -> Vec<Stack> {
         .map(|prefix| choose(&loader::libraries_in(&[prefix.join("lib")]), &plan.declared))
         .find(|libraries| !libraries.is_empty());
 
-    // A link that leads nowhere is a broken copy, unless the image has a whole one that it may have been left for.
-    for (component, link) in choose(&dangling, &plan.declared) {
-        if ![&from_wheels].into_iter().chain(&from_conda).any(|other| other.contains_key(&component)) {
-            from_loader.entry(component).or_insert(link);
+    // A dangling link counts as a broken copy, unless another stack has the library: then it may be a leftover.
+    for (library, link) in choose(&dangling, &plan.declared) {
+        if ![&from_wheels].into_iter().chain(&from_conda).any(|other| other.contains_key(&library)) {
+            from_loader.entry(library).or_insert(link);
         }
     }
 
@@ -71,24 +61,24 @@ fn without_repeats(mut stacks: Vec<Stack>) -> Vec<Stack> {
     stacks
 }
 
-/// One file a component. Major releases have different sonames and can lie side by side, so it takes the declared one,
-/// then the one that goes with the CUDA runtime, then the newest. Of equals it takes the first in `files`.
-fn choose(files: &[PathBuf], declared: &[Declaration]) -> BTreeMap<Component, LibraryFile> {
-    let mut chosen: BTreeMap<Component, LibraryFile> = BTreeMap::new();
-    for (component, stems) in STEMS {
-        let wanted = declared.iter().find(|it| it.subject == component.into());
-        let runtime = chosen.get(&Component::Cuda).map(|runtime| runtime.major);
-        let runtime = runtime.filter(|_| matches!(component, Component::Nvrtc | Component::Cublas));
+/// Chooses one file for each library. Several major releases can be installed together, so it prefers the declared one,
+/// then the one that matches the CUDA runtime, then the newest, and then the first in `files`.
+fn choose(files: &[PathBuf], declared: &[Declaration]) -> BTreeMap<Library, LibraryFile> {
+    let mut chosen: BTreeMap<Library, LibraryFile> = BTreeMap::new();
+    for &library in Library::VARIANTS {
+        let wanted = declared.iter().find(|it| it.subject == library.into());
+        let runtime = chosen.get(&Library::Cuda).map(|runtime| runtime.major);
+        let runtime = runtime.filter(|_| matches!(library, Library::Nvrtc | Library::Cublas));
         let best = files
             .iter()
-            .filter_map(|path| Some((path, stems.iter().find_map(|stem| soname_numbers(path, stem))?)))
-            .filter(|(path, numbers)| is_soname(component, numbers) && (path.is_file() || path.is_symlink()))
+            .filter_map(|path| Some((path, library.spec().stems.iter().find_map(|stem| soname_numbers(path, stem))?)))
+            .filter(|(path, numbers)| is_soname(library, numbers) && (path.is_file() || path.is_symlink()))
             .map(|(path, numbers)| LibraryFile { path: path.clone(), major: numbers[0] })
             .min_by_key(|file| {
                 let declared = wanted.is_some_and(|it| it.requirement.allows_major(file.major));
                 Reverse((declared, runtime == Some(file.major), file.major))
             });
-        chosen.extend(best.map(|file| (component, file)));
+        chosen.extend(best.map(|file| (library, file)));
     }
     chosen
 }
@@ -101,10 +91,10 @@ fn soname_numbers(path: &Path, stem: &str) -> Option<Vec<u64>> {
 }
 
 /// Programs ask for `libcudnn.so.9`, never for `libcudnn.so.9.1.0`. Up to CUDA 11 a few sonames had two numbers.
-fn is_soname(component: Component, numbers: &[u64]) -> bool {
+fn is_soname(library: Library, numbers: &[u64]) -> bool {
     match numbers {
         [_] => true,
-        [major, _] => *major <= 11 && matches!(component, Component::Cuda | Component::Nvrtc | Component::Cublas),
+        [major, _] => *major <= 11 && matches!(library, Library::Cuda | Library::Nvrtc | Library::Cublas),
         _ => false,
     }
 }

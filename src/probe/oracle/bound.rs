@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::encoding::unit_roundoff;
 use super::{Pattern, Reference};
-use crate::model::catalog::dtype::Dtype;
+use crate::model::dtype::Dtype;
 
 /// What an algorithm does to its numbers besides accumulating them and rounding the result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,7 +44,7 @@ impl Precision {
         }
     }
 
-    /// The error that the family adds, as a share of a typical result's size.
+    /// The error that the family adds, as a fraction of a typical result's size.
     fn family_share(self, pattern: Pattern, root_of_terms: f64) -> f64 {
         // Partial sums of ±1 are small integers, which every dtype holds.
         let partial = |count: f64| if pattern == Pattern::Real { count * unit_roundoff(self.output) } else { 0.0 };
@@ -64,7 +64,7 @@ impl Precision {
 /// The elements that are out of bounds, by the worst of them.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Mismatch {
-    /// The worst error as a share of its bound; absent where that is not finite.
+    /// The worst error as a fraction of its bound; absent where that is not finite.
     pub ratio: Option<f64>,
     index: usize,
     found: f64,
@@ -107,7 +107,7 @@ impl Reference {
         })
     }
 
-    /// The worst element's error as a share of its bound, if every element is within its own.
+    /// The worst element's error as a fraction of its bound, if every element is within its own.
     pub fn compare(&self, found: &[f64], precision: Precision) -> Result<f64, Mismatch> {
         let (mut worst, mut wrong) = ((0.0, 0, 0.0), 0);
         let at =
@@ -129,14 +129,7 @@ impl Reference {
             return Ok(ratio);
         }
         let (expected, total) = (self.values[index], self.values.len());
-        Err(Mismatch {
-            ratio: Some(ratio).filter(|it| it.is_finite()),
-            index,
-            found: at(index),
-            expected,
-            bound,
-            wrong,
-            total,
-        })
+        let ratio = Some(ratio).filter(|it| it.is_finite());
+        Err(Mismatch { ratio, index, found: at(index), expected, bound, wrong, total })
     }
 }

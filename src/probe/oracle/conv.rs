@@ -2,7 +2,7 @@
 
 use super::{Family, Inputs, Pattern, Precision, Reference, Trial};
 use crate::model::catalog::conv::{Direction, Layout, Shape};
-use crate::model::catalog::dtype::Dtype;
+use crate::model::dtype::Dtype;
 use crate::probe::bindings::host_gemm::Matrix;
 
 /// The operands are in the order of `Shape::dims`.
@@ -67,7 +67,7 @@ impl<'a> Patches<'a> {
         let (taps, places) = (shape.kernel.pow(output.len() as u32), output.iter().product());
         let source = |index: usize| {
             let (mut tap, mut place, mut position, mut step) = (index / places, index % places, 0, 1);
-            for (&size, &out) in shape.size.iter().zip(output).rev() {
+            for (&size, &out) in shape.size.axes().iter().zip(output).rev() {
                 let padded: usize = place % out * shape.stride + tap % shape.kernel * shape.dilation;
                 position += step * padded.checked_sub(shape.padding).filter(|it| *it < size)?;
                 (tap, place, step) = (tap / shape.kernel, place / out, step * size);
@@ -127,7 +127,7 @@ impl<'a> Patches<'a> {
     /// A row for each channel and tap, a column for each output position.
     fn unfold(&self, channels: &[f64]) -> Vec<f64> {
         let mut patches = Vec::new();
-        for plane in channels.chunks(self.shape.size.iter().product()) {
+        for plane in channels.chunks(self.shape.size.axes().iter().product()) {
             patches.extend(self.sources.iter().map(|source| source.map_or(0.0, |at| plane[at])));
         }
         patches
@@ -136,7 +136,7 @@ impl<'a> Patches<'a> {
     /// The transpose of `unfold`.
     fn fold(&self, patches: &[f64], channels: &mut [f64]) {
         for (plane, rows) in
-            channels.chunks_mut(self.shape.size.iter().product()).zip(patches.chunks(self.sources.len()))
+            channels.chunks_mut(self.shape.size.axes().iter().product()).zip(patches.chunks(self.sources.len()))
         {
             for (source, value) in self.sources.iter().zip(rows) {
                 if let Some(at) = source {

@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use crate::model::catalog::dtype::Dtype;
+use crate::model::dtype::Dtype;
 
 pub fn byte_size(dtype: Dtype) -> usize {
     match dtype {

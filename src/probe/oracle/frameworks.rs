@@ -1,14 +1,16 @@
-//! The problems that frameworks are set. Every tensor is row-major, and convolutions are NCHW.
+//! The problems that frameworks must solve. Every tensor is row-major, and convolutions are NCHW.
 
 use super::conv::Patches;
 use super::{Family, Inputs, Pattern, Precision, Reference, Trial, network};
-use crate::model::catalog::conv::{Direction, Shape};
-use crate::model::catalog::frameworks::{Case, Operation};
+use crate::model::catalog::conv::{Direction, Shape, Size};
+use crate::model::check_id::CheckId;
+use crate::model::dtype::Dtype;
+use crate::model::framework::Operation;
 use crate::probe::bindings::host_gemm::Matrix;
 
 /// A framework does not say which algorithm it chose. A stride rules out Winograd, whose bound is the widest.
-const CONVOLUTION: Shape = Shape { size: &[15, 19], stride: 2, ..Shape::PLAIN };
-const SPARSE: Shape = Shape { channels: 16, filters: 32, size: &[4, 6, 8], ..Shape::PLAIN };
+const CONVOLUTION: Shape = Shape { size: Size::Plane([15, 19]), stride: 2, ..Shape::PLAIN };
+const SPARSE: Shape = Shape { channels: 16, filters: 32, size: Size::Volume([4, 6, 8]), ..Shape::PLAIN };
 
 pub struct Tensor {
     pub dims: Vec<usize>,
@@ -26,7 +28,7 @@ pub struct Problem {
     pub outputs: Vec<Expected>,
 }
 
-/// Small integers make only sums of products exact.
+/// The exact pattern is of use only for sums of products.
 pub fn patterns(operation: Operation) -> &'static [Pattern] {
     match operation {
         Operation::Lstm | Operation::Attention | Operation::Jit | Operation::Copy => &[Pattern::Real],
@@ -34,9 +36,9 @@ pub fn patterns(operation: Operation) -> &'static [Pattern] {
     }
 }
 
-pub fn problem(case: &Case, pattern: Pattern) -> Problem {
-    let source = &mut Inputs::new(&case.id(), case.dtype, pattern);
-    let mut problem = match case.operation {
+pub fn problem(id: &CheckId, operation: Operation, dtype: Dtype, pattern: Pattern) -> Problem {
+    let source = &mut Inputs::new(id, dtype, pattern);
+    let mut problem = match operation {
         Operation::Matmul | Operation::MatmulWithGradients => matmul(source),
         Operation::Conv | Operation::ConvWithGradients => conv(source),
         Operation::SparseConv => sparse_conv(source),
@@ -54,14 +56,14 @@ pub fn problem(case: &Case, pattern: Pattern) -> Problem {
             Problem { inputs, outputs: vec![expect(source, "the output", reference, Family::Direct)] }
         }
         Operation::Network => {
-            let Trial { operands, reference } = network::trial(&case.id(), case.dtype, pattern);
+            let Trial { operands, reference } = network::trial(id, dtype, pattern);
             let dims =
                 [network::CONVOLUTION.input_dims(), network::CONVOLUTION.filter_dims(), network::MATRIX_DIMS.into()];
             let inputs = dims.into_iter().zip(operands).map(|(dims, values)| Tensor { dims, values }).collect();
             Problem { inputs, outputs: vec![expect(source, "the output", reference, Family::Engine)] }
         }
     };
-    if matches!(case.operation, Operation::Matmul | Operation::Conv) {
+    if matches!(operation, Operation::Matmul | Operation::Conv) {
         problem.inputs.truncate(2);
         problem.outputs.truncate(1);
     }
@@ -76,7 +78,7 @@ fn expect(source: &Inputs, name: &'static str, reference: Reference, family: Fam
     Expected { name, reference, precision: Precision { input: source.dtype, output: source.dtype.stored_as(), family } }
 }
 
-/// `size` is that of the intermediate values, which the rounding errors go with.
+/// `size` is that of the intermediate values, to which the rounding errors are proportional.
 fn smooth(source: &Inputs, values: Vec<f64>, size: f64) -> Expected {
     let reference = Reference { magnitudes: vec![size; values.len()], values, terms: 1, pattern: Pattern::Real };
     expect(source, "the output", reference, Family::Smooth)
@@ -117,7 +119,7 @@ fn conv(source: &mut Inputs) -> Problem {
 
 /// A submanifold convolution is the dense one, read only where the input has a voxel. Every third is empty.
 fn sparse_conv(source: &mut Inputs) -> Problem {
-    let voxels: usize = SPARSE.size.iter().product();
+    let voxels: usize = SPARSE.size.axes().iter().product();
     let thin = |values: &mut [f64]| {
         let empty = |index: &usize| (index % voxels * 7 / 5).is_multiple_of(3);
         (0..values.len()).filter(empty).for_each(|index| values[index] = 0.0);

@@ -13,8 +13,8 @@ pub mod network;
 #[cfg(test)]
 mod tests;
 
-use crate::model::catalog::dtype::Dtype;
 use crate::model::check_id::CheckId;
+use crate::model::dtype::Dtype;
 pub use bound::{Family, Mismatch, Precision};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,7 +29,7 @@ impl Pattern {
     pub const BOTH: [Self; 2] = [Self::Exact, Self::Real];
 }
 
-/// A source of inputs. Each check and pattern has a seed of its own, since allocators hand back old answers.
+/// A source of inputs. Each check and pattern has a seed of its own, since reused memory can still hold an earlier answer.
 pub struct Inputs {
     random: fastrand::Rng,
     pattern: Pattern,

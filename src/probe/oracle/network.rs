@@ -2,14 +2,14 @@
 
 use super::conv::Patches;
 use super::{Family, Inputs, Pattern, Precision, Reference, Trial, absolute};
-use crate::model::catalog::conv::{Direction, Shape};
-use crate::model::catalog::dtype::Dtype;
+use crate::model::catalog::conv::{Direction, Shape, Size};
 use crate::model::check_id::CheckId;
+use crate::model::dtype::Dtype;
 use crate::probe::bindings::host_gemm::Matrix;
 
 /// The kernel is 2×2 because TensorRT does not say which tactic it chose. With 3×3 it could be Winograd in fp16, and a
 /// bound wide enough for that would let a dropped term through.
-pub const CONVOLUTION: Shape = Shape { size: &[9, 17], kernel: 2, padding: 0, ..Shape::PLAIN };
+pub const CONVOLUTION: Shape = Shape { size: Size::Plane([9, 17]), kernel: 2, padding: 0, ..Shape::PLAIN };
 pub const MATRIX_DIMS: [usize; 4] = [1, 1, 16, 32];
 
 /// The operands are the input, the filter and the matrix. Both patterns share the weights, so one engine serves both.

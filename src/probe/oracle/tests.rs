@@ -1,9 +1,11 @@
+use strum::VariantArray;
+
 use super::encoding::{decode, encode};
 use super::*;
-use crate::model::catalog::conv::{Direction, Shape};
+use crate::model::catalog::conv::{Direction, Shape, Size};
 use crate::model::catalog::gemm::Transpose;
-use crate::model::catalog::{self, TENSORRT_PRECISIONS, tensorrt_ids};
-use crate::model::component::Component;
+use crate::model::catalog::{self, tensorrt};
+use crate::model::framework::Framework;
 
 fn rounded(values: &[f64], dtype: Dtype) -> Vec<f64> {
     decode(&encode(values, dtype), dtype)
@@ -32,7 +34,7 @@ fn passes(reference: &Reference, precision: Precision, spoil: &dyn Fn(&mut Vec<f
 }
 
 /// A check passes only if both patterns do, so a fault is caught if either rejects it.
-fn assert_discerns(id: &CheckId, [exact, real]: &[Trial; 2], precision: Precision) {
+fn assert_catches_faults(id: &CheckId, [exact, real]: &[Trial; 2], precision: Precision) {
     assert_rejects_damage(id, &exact.reference, precision);
     assert!(passes(&real.reference, precision, &|_| {}), "{id}: the right answer");
     assert!(!passes(&real.reference, precision, &|values| values.fill(0.0)), "{id}: zeros");
@@ -40,20 +42,19 @@ fn assert_discerns(id: &CheckId, [exact, real]: &[Trial; 2], precision: Precisio
 
 #[test]
 fn every_gemm_case_rejects_zeros_a_dropped_term_and_a_wrong_element() {
-    for case in catalog::gemm::cases() {
-        let trials = Pattern::BOTH.map(|pattern| gemm::trial(&case, &mut Inputs::new(&case.id(), case.dtype, pattern)));
-        assert_discerns(&case.id(), &trials, gemm::precision(&case));
+    for (id, case) in catalog::gemm::cases() {
+        let trials = Pattern::BOTH.map(|pattern| gemm::trial(&case, &mut Inputs::new(&id, case.dtype, pattern)));
+        assert_catches_faults(&id, &trials, gemm::precision(&case));
     }
 }
 
 #[test]
 fn every_conv_case_rejects_zeros_a_dropped_term_and_a_wrong_element() {
-    for case in catalog::conv::cases() {
-        let trials = Pattern::BOTH.map(|it| {
-            conv::trial(&case.shape, case.direction, case.layout, &mut Inputs::new(&case.id(), case.dtype, it))
-        });
+    for (id, case) in catalog::conv::cases() {
+        let trials = Pattern::BOTH
+            .map(|it| conv::trial(&case.shape, case.direction, case.layout, &mut Inputs::new(&id, case.dtype, it)));
         for algorithm in ["IMPLICIT_GEMM", "ALGO_0", "FFT", "WINOGRAD"] {
-            assert_discerns(&case.id(), &trials, conv::precision(case.dtype, algorithm, conv::Transforms::F32));
+            assert_catches_faults(&id, &trials, conv::precision(case.dtype, algorithm, conv::Transforms::F32));
         }
         // The one bound that is too wide for a dropped term.
         let narrow = conv::precision(case.dtype, "WINOGRAD", conv::Transforms::Narrow);
@@ -63,25 +64,24 @@ fn every_conv_case_rejects_zeros_a_dropped_term_and_a_wrong_element() {
 
 #[test]
 fn every_engine_and_kernel_rejects_zeros_a_dropped_term_and_a_wrong_element() {
-    for (name, dtype) in TENSORRT_PRECISIONS {
-        let [id, _] = tensorrt_ids(name);
-        assert_discerns(
-            &id,
-            &Pattern::BOTH.map(|pattern| network::trial(&id, dtype, pattern)),
-            network::precision(dtype),
-        );
+    for (id, dtype) in tensorrt::Precision::VARIANTS.iter().map(|it| (it.build_id(), it.dtype())) {
+        assert_catches_faults(&id, &Pattern::BOTH.map(|it| network::trial(&id, dtype, it)), network::precision(dtype));
     }
     let id = CheckId::new(catalog::DRIVER_PTX);
     for make in [Trial::elementwise, Trial::copy] {
         let trials = Pattern::BOTH.map(|pattern| make(&mut Inputs::new(&id, Dtype::F32, pattern), 100));
-        assert_discerns(&id, &trials, Precision { input: Dtype::F32, output: Dtype::F32, family: Family::Direct });
+        assert_catches_faults(
+            &id,
+            &trials,
+            Precision { input: Dtype::F32, output: Dtype::F32, family: Family::Direct },
+        );
     }
 }
 
 #[test]
 fn an_f32_product_computed_in_tf32_is_rejected() {
-    let case = catalog::gemm::cases().find(|case| case.id().as_str() == "gemm/f32/aligned").unwrap();
-    let trial = gemm::trial(&case, &mut Inputs::new(&case.id(), case.dtype, Pattern::Real));
+    let (id, case) = catalog::gemm::cases().find(|(id, _)| id.as_str() == "gemm/f32/aligned").unwrap();
+    let trial = gemm::trial(&case, &mut Inputs::new(&id, case.dtype, Pattern::Real));
     let [a, b] = [0, 1].map(|operand| rounded(&trial.operands[operand], Dtype::F16));
     assert!(trial.reference.compare(&gemm::multiply(&case.shape, &a, &b), gemm::precision(&case)).is_err());
 }
@@ -122,8 +122,16 @@ fn products_follow_blas_layouts() {
 
 #[test]
 fn a_strided_dilated_convolution_matches_one_done_by_hand() {
-    let shape =
-        Shape { batch: 1, channels: 1, filters: 1, size: &[3, 4], kernel: 2, stride: 2, dilation: 2, ..Shape::PLAIN };
+    let shape = Shape {
+        batch: 1,
+        channels: 1,
+        filters: 1,
+        size: Size::Plane([3, 4]),
+        kernel: 2,
+        stride: 2,
+        dilation: 2,
+        ..Shape::PLAIN
+    };
     let input: Vec<_> = (1..=12).map(f64::from).collect();
     let output = conv::Patches::new(&shape).apply(Direction::Forward, &input, &[1.0, 10.0, 100.0, 1000.0]);
     assert_eq!(output, [6000.0, 8600.0, 60.0, 86.0]);
@@ -132,24 +140,23 @@ fn a_strided_dilated_convolution_matches_one_done_by_hand() {
 #[test]
 fn gradients_are_the_adjoints_of_the_convolution() {
     let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
-    for case in catalog::conv::cases()
-        .filter(|it| it.id().as_str().starts_with("conv/f32/nchw") && it.direction == Direction::Forward)
-    {
-        let mut inputs = Inputs::new(&case.id(), case.dtype, Pattern::Exact);
+    let cases = catalog::conv::cases().filter(|(_, it)| it.direction == Direction::Forward);
+    for (id, case) in cases.filter(|(id, _)| id.as_str().starts_with("conv/f32/nchw")) {
+        let mut inputs = Inputs::new(&id, case.dtype, Pattern::Exact);
         let [x, w, dy] = case.shape.dims(Direction::Forward).map(|dims| inputs.draw(dims.iter().product()));
         let patches = conv::Patches::new(&case.shape);
         let forward = dot(&patches.apply(Direction::Forward, &x, &w), &dy);
-        assert_eq!(dot(&patches.apply(Direction::BackwardData, &w, &dy), &x), forward, "{}", case.id());
-        assert_eq!(dot(&patches.apply(Direction::BackwardFilter, &x, &dy), &w), forward, "{}", case.id());
+        assert_eq!(dot(&patches.apply(Direction::BackwardData, &w, &dy), &x), forward, "{id}");
+        assert_eq!(dot(&patches.apply(Direction::BackwardFilter, &x, &dy), &w), forward, "{id}");
     }
 }
 
 #[test]
 fn every_framework_case_rejects_zeros_and_a_wrong_element() {
-    for case in Component::FRAMEWORKS.into_iter().flat_map(catalog::frameworks::cases) {
+    for (id, case) in Framework::VARIANTS.iter().flat_map(|it| it.cases().map(|case| (it.id(case.name), case))) {
         let pattern = frameworks::patterns(case.operation)[0];
-        for frameworks::Expected { reference, precision, .. } in frameworks::problem(&case, pattern).outputs {
-            assert_rejects_damage(&case.id(), &reference, precision);
+        for expected in frameworks::problem(&id, case.operation, case.dtype, pattern).outputs {
+            assert_rejects_damage(&id, &expected.reference, expected.precision);
         }
     }
 }
@@ -165,12 +172,12 @@ fn every_library_case_rejects_zeros_and_a_wrong_element() {
         &libs::cholesky(&mut inputs(Dtype::F32, Pattern::Real), 96).reference,
         plain(Dtype::F32),
     );
-    assert_discerns(
+    assert_catches_faults(
         &id,
         &Pattern::BOTH.map(|it| libs::sparse_product(&mut inputs(Dtype::F32, it), 1024, 32)),
         plain(Dtype::F32),
     );
     let fused = Pattern::BOTH.map(|it| libs::fused_conv(&mut inputs(Dtype::F16, it), &Shape::PLAIN));
-    assert_discerns(&id, &fused, Precision { family: Family::PartialSums, ..plain(Dtype::F16) });
+    assert_catches_faults(&id, &fused, Precision { family: Family::PartialSums, ..plain(Dtype::F16) });
     assert_eq!(libs::sobol(4).values, [0, 0x8000_0000, 0xc000_0000, 0x4000_0000u32].map(|it| f64::from(it as i32)));
 }

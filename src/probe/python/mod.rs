@@ -1,4 +1,4 @@
-//! A conversation with the image's own Python, which runs `scripts/harness.py` and one script.
+//! Sends requests to the image's own Python, which runs `scripts/harness.py` and one script.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -10,29 +10,18 @@ use std::process::{Child, Command};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use strum::VariantArray;
 
 use super::context::{Checked, Context};
 use super::oracle::encoding::{decode, encode};
 use super::oracle::frameworks::Tensor;
 use super::{channel, process};
-use crate::model::catalog::dtype::Dtype;
-use crate::model::component::Component;
-use crate::model::protocol::{Outcome, Search, Skip};
+use crate::model::dtype::Dtype;
+use crate::model::framework::Framework;
+use crate::model::library::Library;
+use crate::model::protocol::{Outcome, Search};
 
-/// Each framework's script. Adding a framework is a row here and its rows in the catalog.
-pub fn script_of(framework: Component) -> &'static str {
-    match framework {
-        Component::Torch => include_str!("scripts/run_torch.py"),
-        Component::Jax => include_str!("scripts/run_jax.py"),
-        Component::TensorFlow => include_str!("scripts/run_tensorflow.py"),
-        Component::OnnxRuntime => include_str!("scripts/run_onnxruntime.py"),
-        Component::CuPy => include_str!("scripts/run_cupy.py"),
-        Component::Spconv => include_str!("scripts/run_spconv.py"),
-        _ => IMPORTS,
-    }
-}
-
-pub const IMPORTS: &str = include_str!("scripts/run_import.py");
+pub const IMPORT_SCRIPT: &str = include_str!("scripts/run_import.py");
 
 /// Several frameworks share the GPU, so none may reserve all of its memory at start-up.
 const SETTINGS: [(&str, &str); 2] = [("XLA_PYTHON_CLIENT_PREALLOCATE", "false"), ("TF_FORCE_GPU_ALLOW_GROWTH", "true")];
@@ -43,10 +32,10 @@ const SETTINGS: [(&str, &str); 2] = [("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
 pub struct Answer {
     /// `gpu`, or the framework's own name for another device.
     pub device: String,
-    /// What the script has to say.
+    /// Anything else that the script reports.
     pub facts: BTreeMap<String, String>,
-    /// For each CUDA library in the process, its file and its packed version number.
-    pub mapped: BTreeMap<Component, (PathBuf, Vec<u64>)>,
+    /// For each CUDA library in the process, its file and the numbers from its version function.
+    pub mapped: BTreeMap<Library, (PathBuf, Vec<u64>)>,
     #[serde(skip)]
     pub outputs: Vec<Vec<f64>>,
     lengths: Vec<usize>,
@@ -54,42 +43,39 @@ pub struct Answer {
     unsupported: Option<String>,
 }
 
-/// It shares the worker's output and process group, so the supervisor hears it and can end it.
+/// It shares the worker's output and process group, so the supervisor records what it prints and can kill it.
 pub struct Python {
     child: Child,
     socket: BufReader<UnixStream>,
 }
 
 impl Python {
-    pub fn start(context: &Context) -> Checked<Self> {
-        let executable = context.environment().python.as_ref().and_then(|python| python.executable.as_ref());
+    /// Starts Python and runs a script, which imports its framework and describes it.
+    pub fn start(script: &str, context: &Context) -> Checked<(Self, Answer)> {
+        let executable = context.environment.python.as_ref().and_then(|python| python.executable.as_ref());
         let executable = executable.ok_or_else(|| Outcome::Failed("no Python was found".to_owned()))?;
         let mut command = Command::new(executable);
-        // A machine that only lends its interpreter must not lend its packages.
-        command.args((context.plan().search == Search::PackagesOnly).then_some("-S"));
+        // Only this machine's interpreter is under test, so its packages are hidden.
+        command.args((context.plan.search == Search::PackagesOnly).then_some("-S"));
         command.args(["-B", "-u", "-c", include_str!("scripts/harness.py")]).envs(SETTINGS);
-        // Python may be killed before it can tidy up. Outside a container, the probe's own folder is sure to be removed.
-        if context.plan().search != Search::Everywhere {
+        // Python may be killed before it cleans up. Outside a container it uses the probe's folder, which is removed.
+        if context.plan.search != Search::Everywhere {
             command.args(env::current_exe().ok().as_deref().and_then(Path::parent));
         }
         let (socket, theirs) = UnixStream::pair().map_err(|error| Outcome::Unable(error.to_string()))?;
         let child = command.stdin(OwnedFd::from(theirs)).spawn();
         let child = child.map_err(|error| Outcome::Failed(format!("cannot run {}: {error}", executable.display())))?;
-        Ok(Self { child, socket: BufReader::new(socket) })
+        let mut python = Self { child, socket: BufReader::new(socket) };
+        let answer = python.call(json!({"function": "load", "source": script, "tables": tables()}), &[])?;
+        Ok((python, answer))
     }
 
-    /// Runs a script, which imports its framework.
-    pub fn load(&mut self, source: &str) -> Checked<Answer> {
-        self.call("load", json!({"source": source}), &[])
-    }
-
-    /// Calls one of the script's functions. `settings` is a JSON object.
-    pub fn call(&mut self, function: &str, mut settings: Value, inputs: &[Tensor]) -> Checked<Answer> {
-        settings["function"] = json!(function);
-        settings["shapes"] = inputs.iter().map(|input| json!(input.dims)).collect();
-        match self.exchange(&settings, inputs) {
+    /// `request` is a JSON object with the name of one of the script's functions, and the settings for it.
+    pub fn call(&mut self, mut request: Value, inputs: &[Tensor]) -> Checked<Answer> {
+        request["shapes"] = inputs.iter().map(|input| json!(input.dims)).collect();
+        match self.exchange(&request, inputs) {
             Ok(Answer { error: Some(error), .. }) => Err(Outcome::Failed(error)),
-            Ok(Answer { unsupported: Some(reason), .. }) => Err(Outcome::Skipped(Skip::Unsupported(reason))),
+            Ok(Answer { unsupported: Some(reason), .. }) => Err(Outcome::unsupported(reason)),
             Ok(answer) => Ok(answer),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 Err(Outcome::Unable(format!("Python's reply is garbled: {error}")))
@@ -119,6 +105,14 @@ impl Python {
         }
         Ok(answer)
     }
+}
+
+/// What the Python side needs from the tables of libraries and frameworks.
+fn tables() -> Value {
+    let libraries = Library::VARIANTS.iter().map(|it| (it, it.spec()));
+    let libraries = libraries.map(|(name, it)| json!([name, it.stems[0], it.version_function, it.version_call]));
+    let frameworks = Framework::VARIANTS.iter().map(|it| json!([it, it.spec().linked_by_extensions]));
+    json!({"libraries": Value::from_iter(libraries), "frameworks": Value::from_iter(frameworks)})
 }
 
 impl Drop for Python {

@@ -17,12 +17,12 @@ impl Events {
     }
 
     pub fn emit(&self, event: &Event) {
-        // An event that cannot be written as JSON goes out empty, and the driver's count then shows it as lost.
+        // An event that cannot be written as JSON goes out empty, and the CLI's count then shows it as lost.
         let json = serde_json::to_string(event).unwrap_or_default();
         let mut sent = self.sent.lock().unwrap_or_else(PoisonError::into_inner);
         // The entrypoint may have left a line unfinished.
         if io::stdout().write_all(format!("\n{} {json}\n", self.token).as_bytes()).is_err() {
-            process::abandon_all();
+            process::kill_all_and_exit();
         }
         *sent += 1;
     }

@@ -1,9 +1,10 @@
 //! The probe's first process. It never touches CUDA: it announces the checks, has workers run them, and reports.
 
-mod board;
+mod dispatcher;
 mod events;
-mod input;
-mod lane;
+mod finished;
+mod gpu_lock;
+mod gpu_slots;
 mod queue;
 mod worker_handle;
 
@@ -17,19 +18,21 @@ use std::{env, fs, io, thread};
 use super::bindings::os;
 use super::channel::{Assignment, Reply};
 use super::discover::{self, path_list, site};
+use super::planned::Planned;
 use super::process;
-use super::schedule::{self, Job, Planned};
+use super::schedule::{self, Job};
 use crate::model::check_id::CheckId;
 use crate::model::environment::Environment;
 use crate::model::protocol::{Event, Fact, Observation, Outcome, PLAN_FILE, Plan};
-use board::Board;
+use dispatcher::Dispatcher;
 use events::Events;
-use input::Input;
-use lane::Lane;
+use finished::Finished;
+use gpu_lock::GpuLock;
+use gpu_slots::GpuSlots;
 use queue::Queue;
 use worker_handle::WorkerHandle;
 
-/// The driver ends a cell at its timeout. The probe ends itself this much later, in case the driver is gone.
+/// The CLI ends a cell at its timeout. The probe ends itself this much later, in case the CLI has died.
 const GRACE: Duration = Duration::from_secs(30);
 
 pub fn run() -> io::Result<()> {
@@ -38,7 +41,7 @@ pub fn run() -> io::Result<()> {
     if let Some(packages) = &plan.packages {
         put_first(packages);
     }
-    let input = Input::listen(plan.timeout / 4);
+    let gpu_lock = GpuLock::listen(plan.timeout / 4);
     end_after(plan.timeout + GRACE);
     let events = Events::new(plan.token.clone());
     events.emit(&Event::Hello);
@@ -52,14 +55,14 @@ pub fn run() -> io::Result<()> {
 
     let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get) / (plan.concurrency.on_machine + 1);
     let queues = Queue::for_all(&jobs, cores);
-    let board = Board::new(plan.concurrency, queues.iter().map(Queue::gpu_lanes).sum());
+    let gpu_slots = GpuSlots::new(plan.concurrency.on_gpu as u64, queues.iter().map(Queue::gpu_workers).sum());
     let checks = jobs.iter().flat_map(|job| &job.checks).map(|check| (&check.id, check)).collect();
-    let supervisor = Supervisor { program, plan, environment, input, events, board, checks };
+    let finished = Finished::default();
+    let supervisor = &Supervisor { program, plan, environment, events, finished, gpu_lock, gpu_slots, checks };
     thread::scope(|scope| {
         for queue in &queues {
             for role in queue.roles() {
-                let supervisor = &supervisor;
-                scope.spawn(move || Lane::new(supervisor, queue).run(role));
+                scope.spawn(move || Dispatcher::new(supervisor, queue).run(role));
             }
         }
     });
@@ -85,7 +88,7 @@ fn ahead_of(variable: &str, first: &[PathBuf]) -> OsString {
 fn end_after(latest: Duration) {
     thread::spawn(move || {
         thread::sleep(latest);
-        process::abandon_all();
+        process::kill_all_and_exit();
     });
 }
 
@@ -93,25 +96,26 @@ struct Supervisor<'a> {
     program: PathBuf,
     plan: Plan,
     environment: Environment,
-    input: Input,
     events: Events,
-    board: Board,
+    finished: Finished,
+    gpu_lock: GpuLock,
+    gpu_slots: GpuSlots,
     checks: HashMap<&'a CheckId, &'a Planned>,
 }
 
 impl Supervisor<'_> {
     fn report(&self, id: &CheckId, start: Instant, outcome: Outcome, output: String) {
-        self.board.post(id, &outcome);
+        self.finished.add(id, &outcome);
         let seconds = start.elapsed().as_secs_f64();
         self.events.emit(&Event::Finished(Observation { id: id.clone(), seconds, outcome, output }));
     }
 
-    /// Passes on what a worker says in the course of a check.
-    fn hear(&self, reply: Reply) {
+    /// Passes on to the CLI what a worker reports during a check.
+    fn forward(&self, reply: Reply) {
         match reply {
             Reply::Fact(fact) => {
                 if let Fact::Device(device) = &fact {
-                    self.board.set_device(device.clone());
+                    self.gpu_slots.device.get_or_init(|| device.clone());
                 }
                 self.events.emit(&Event::Fact(fact));
             }

@@ -1,20 +1,22 @@
-//! A job's checks, as the lanes that share it take them.
+//! A job's checks that are waiting for one of its workers.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::model::placement::Placement;
 use crate::model::protocol::{Outcome, Skip};
-use crate::probe::schedule::{Job, Mobility, Planned};
+use crate::probe::planned::Planned;
+use crate::probe::schedule::Job;
 
-/// After this many hangs in one job, its other checks would only wait their turn to hang.
-const MOST_HANGS: usize = 3;
-/// With this many cores a job gets all the helpers that it can use, and with fewer its share of them.
+/// After this many hangs in one job, its other checks are not run, since they would probably hang too.
+const MAX_HANGS: usize = 3;
+/// With this many cores a job gets all the helpers that it can use, and with fewer it gets proportionally fewer.
 const PLENTY_OF_CORES: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     /// Takes the checks in order.
     Lead,
-    /// Takes the movable ones, from the other end.
+    /// Takes those that a helper may run, starting from the end.
     Helper,
 }
 
@@ -27,28 +29,32 @@ pub struct Queue<'a> {
 struct State<'a> {
     waiting: Vec<&'a Planned>,
     hangs: usize,
-    stuck: Option<Skip>,
+    blocked: Option<Skip>,
 }
 
-fn can_move(check: &Planned) -> bool {
-    check.mobility > Mobility::Fixed && check.skip.is_none()
+fn helper_may_take(check: &Planned) -> bool {
+    check.placement != Placement::LeadOnly && check.skip.is_none()
 }
 
 impl<'a> Queue<'a> {
-    /// A framework or a TensorRT build outlasts the native checks, whose helpers would only slow it. Beside one they
-    /// get a third of the cores.
+    /// A framework or a TensorRT build takes longer than the native checks, whose helpers would only slow it down. So
+    /// if the cell has one, native jobs get a third of the cores.
     pub fn for_all(jobs: &'a [Job], cores: usize) -> Vec<Self> {
-        let is_framework = |job: &Job| job.stack.is_none() && job.checks.iter().any(can_move);
-        let builds = |job: &Job| job.checks.iter().any(|it| it.takes_a_turn && it.skip.is_none());
-        let outlasted = jobs.iter().any(|job| is_framework(job) || builds(job));
-        let share = |job: &Job| if outlasted && job.stack.is_some() { cores / 3 } else { cores };
+        let is_framework = |job: &Job| job.stack.is_none() && job.checks.iter().any(helper_may_take);
+        let builds = |job: &Job| job.checks.iter().any(|it| it.needs_gpu_lock && it.skip.is_none());
+        let has_slow_job = jobs.iter().any(|job| is_framework(job) || builds(job));
+        let share = |job: &Job| if has_slow_job && job.stack.is_some() { cores / 3 } else { cores };
         jobs.iter().map(|job| Self::new(job, share(job))).collect()
     }
 
     fn new(job: &'a Job, cores: usize) -> Self {
         let afforded = (job.helpers * cores.min(PLENTY_OF_CORES) + PLENTY_OF_CORES / 2) / PLENTY_OF_CORES;
-        let helpers = afforded.min(job.checks.iter().filter(|it| can_move(it)).count());
-        Self { job, helpers, state: Mutex::new(State { waiting: job.checks.iter().collect(), hangs: 0, stuck: None }) }
+        let helpers = afforded.min(job.checks.iter().filter(|it| helper_may_take(it)).count());
+        Self {
+            job,
+            helpers,
+            state: Mutex::new(State { waiting: job.checks.iter().collect(), hangs: 0, blocked: None }),
+        }
     }
 
     pub fn roles(&self) -> impl Iterator<Item = Role> {
@@ -56,7 +62,7 @@ impl<'a> Queue<'a> {
     }
 
     /// How many of its workers may be on the GPU at once.
-    pub fn gpu_lanes(&self) -> u64 {
+    pub fn gpu_workers(&self) -> u64 {
         if self.job.checks.iter().any(|it| it.may_use_gpu() && it.skip.is_none()) { 1 + self.helpers as u64 } else { 0 }
     }
 
@@ -65,7 +71,7 @@ impl<'a> Queue<'a> {
         let mut places = 0..waiting.len();
         let place = match role {
             Role::Lead => places.next(),
-            Role::Helper => places.filter(|it| can_move(waiting[*it])).max_by_key(|it| waiting[*it].mobility),
+            Role::Helper => places.filter(|it| helper_may_take(waiting[*it])).max_by_key(|it| waiting[*it].placement),
         };
         Some(waiting.remove(place?))
     }
@@ -73,16 +79,16 @@ impl<'a> Queue<'a> {
     pub fn note_hang(&self, check: &Planned) {
         let mut state = self.state();
         state.hangs += 1;
-        if check.repeated {
-            state.stuck = Some(Skip::Blocked(check.id.clone()));
+        if check.hang_stops_job {
+            state.blocked = Some(Skip::Blocked(check.id.clone()));
         }
     }
 
-    /// Why the next check would only hang too, if it would.
-    pub fn hopeless(&self) -> Option<Outcome> {
-        let State { hangs, stuck, .. } = &*self.state();
-        let worn_out = || Outcome::Unable(format!("not run, after {hangs} hangs in its group"));
-        stuck.clone().map(Outcome::Skipped).or_else(|| (*hangs >= MOST_HANGS).then(worn_out))
+    /// The result for the job's remaining checks, if earlier hangs mean that they should not run.
+    pub fn reason_to_stop(&self) -> Option<Outcome> {
+        let State { hangs, blocked, .. } = &*self.state();
+        let too_many = || Outcome::Unable(format!("not run, after {hangs} hangs in its group"));
+        blocked.clone().map(Outcome::Skipped).or_else(|| (*hangs >= MAX_HANGS).then(too_many))
     }
 
     fn state(&self) -> MutexGuard<'_, State<'a>> {
@@ -94,16 +100,23 @@ impl<'a> Queue<'a> {
 mod tests {
     use super::*;
     use crate::model::check_id::CheckId;
-    use crate::model::environment::{Stack, StackKind};
+    use crate::model::stack::{Stack, StackKind};
+    use crate::probe::planned::JobName;
+    use crate::probe::task::Task;
+
+    fn check(name: usize) -> Planned {
+        Planned::new(JobName::Audit, CheckId::new(format!("a/{name}")), Task::Audit)
+    }
 
     fn job() -> Job {
-        let mobilities = [Mobility::Fixed, Mobility::Urgent, Mobility::Movable, Mobility::Movable, Mobility::Fixed];
-        let check = |(index, mobility)| Planned::new(CheckId::new(format!("a/{index}"))).movable(mobility);
-        Job::new(None, mobilities.into_iter().enumerate().map(check).collect()).helped_by(7)
+        use Placement::*;
+        let placements = [LeadOnly, HelperFirst, AnyWorker, AnyWorker, LeadOnly].into_iter().enumerate();
+        let checks = placements.map(|(index, placement)| Planned { placement, ..check(index) }).collect();
+        Job { stack: None, checks, helpers: 7 }
     }
 
     #[test]
-    fn helpers_take_the_urgent_first_and_leave_the_fixed_to_the_lead() {
+    fn helpers_take_slow_checks_first_and_leave_the_lead_its_own() {
         let job = job();
         let queue = Queue::new(&job, 16);
         let taken = |role| std::iter::from_fn(|| queue.take(role)).map(|it| it.id.case()).collect::<Vec<_>>();
@@ -112,14 +125,15 @@ mod tests {
     }
 
     #[test]
-    fn helpers_go_by_the_cores_and_the_work() {
+    fn the_number_of_helpers_depends_on_the_cores_and_the_checks() {
         assert_eq!([0, 1, 2, 4, 64].map(|cores| Queue::new(&job(), cores).roles().count()), [1, 1, 2, 3, 4]);
     }
 
     #[test]
     fn native_jobs_leave_cores_to_a_build_or_a_framework() {
         let stack = Stack { kind: StackKind::Loader, libraries: Default::default(), search_first: Vec::new() };
-        let build = Job::new(Some(&stack), vec![Planned::new(CheckId::new("a/build")).in_turn()]);
+        let checks = vec![Planned { needs_gpu_lock: true, ..check(0) }];
+        let build = Job { stack: Some(stack.clone()), checks, helpers: 0 };
         let jobs = [build, Job { stack: Some(stack), ..job() }, job()];
         let helpers = |jobs| Queue::for_all(jobs, 9).iter().map(|it| it.helpers).collect::<Vec<_>>();
         assert_eq!(helpers(&jobs[1..2]), [3]);

@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 
 use crate::model::protocol::Outcome;
 use crate::probe::channel::{self, Assignment, Reply, Request, WORKER_ARGUMENT};
-use crate::probe::process::{self, Process, TICK};
+use crate::probe::process::{self, POLL_INTERVAL, Process};
 
 pub struct WorkerHandle {
     process: Process,
     socket: UnixStream,
-    /// Received, and not yet a whole line.
+    /// Bytes received that do not yet make a whole line.
     pending: Vec<u8>,
-    /// How much of that holds no line end. A command's reply can take megabytes.
+    /// How many of them are known to have no line end. A command's reply can take megabytes.
     searched: usize,
 }
 
@@ -39,7 +39,7 @@ impl WorkerHandle {
         loop {
             while let Some(line) = self.next_line() {
                 match serde_json::from_slice(&line) {
-                    Ok(Reply::Finished { outcome, sound }) => return (outcome, sound),
+                    Ok(Reply::Finished { outcome, reusable }) => return (outcome, reusable),
                     Ok(Reply::Step(next)) => step = next,
                     Ok(other) => on_reply(other),
                     Err(error) => return (Outcome::Unable(format!("the worker's reply is garbled: {error}")), false),
@@ -48,11 +48,10 @@ impl WorkerHandle {
             if start.elapsed() >= timeout {
                 return (Outcome::TimedOut { seconds: timeout.as_secs_f64(), step }, false);
             }
-            // Asked first, so that a dead worker's last words are read before its death is reported.
-            let ended = self.process.wait(if open { Duration::ZERO } else { TICK });
-            if open
-                && self.process.wait_for(Some(self.socket.as_fd()), if ended.is_some() { Duration::ZERO } else { TICK })
-            {
+            // This is asked before reading, so that a dead worker's last replies are read before its death is reported.
+            let ended = self.process.wait(if open { Duration::ZERO } else { POLL_INTERVAL });
+            let wait = if ended.is_some() { Duration::ZERO } else { POLL_INTERVAL };
+            if open && self.process.wait_for(Some(self.socket.as_fd()), wait) {
                 open = self.receive();
             } else if let Some(status) = ended {
                 return (Outcome::Crashed { how: process::describe(status), step }, false);

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::model::catalog::frameworks::DEVICE;
 use crate::model::catalog::version_id;
 use crate::model::check_id::CheckId;
 use crate::model::component::Component;
 use crate::model::fault::FaultKind;
+use crate::model::framework::DEVICE;
 use crate::model::results::{CellResult, CheckResult, Run, SkipReason, Status, Verdict};
 
 /// A kind and a message for what the image had, and has no more. A loss that fails a check is told under that check.

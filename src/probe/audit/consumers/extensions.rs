@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::{Consumer, frameworks};
-use crate::model::protocol::{Plan, Severity};
+use crate::model::framework::Framework;
+use crate::model::protocol::Severity;
 use crate::probe::audit::installed::{Installed, is_shared_object};
 use crate::probe::audit::library;
 use crate::probe::audit::process::Process;
 use crate::probe::audit::read;
 use crate::probe::audit::read::elf::{Elf, Unusable};
 
-const DEEPEST: usize = 5;
+const MAX_DEPTH: usize = 5;
 /// Bounds the walk through one package, which may hold a data set.
-const MOST_ENTRIES: usize = 20_000;
-const BARREN_DIRS: [&str; 4] = ["__pycache__", "include", "tests", "node_modules"];
+const MAX_ENTRIES: usize = 20_000;
+const SKIPPED_DIRS: [&str; 4] = ["__pycache__", "include", "tests", "node_modules"];
 
 struct Package {
     /// Its folder, or its one file.
@@ -24,12 +25,12 @@ struct Package {
 
 /// The packages under `imports` come first.
 pub fn find<'a>(
-    plan: &Plan,
+    imports: &[String],
     python: &Process<'a>,
     torch: Option<&Process<'a>>,
     installed: &Installed,
 ) -> Vec<Consumer<'a>> {
-    let packages = packages(plan, installed);
+    let packages = packages(imports, installed);
     // A package may load a library of its own, or of another package, by its path before the extension that needs it.
     let recorded = installed.wheels.iter().flat_map(|wheel| wheel.libraries.keys());
     let libraries = recorded.chain(packages.values().flat_map(|package| &package.files));
@@ -38,7 +39,7 @@ pub fn find<'a>(
 
     let mut found = Vec::new();
     for (name, package) in &packages {
-        let imports: Vec<_> = plan.imports.iter().filter(|module| top_level(module) == name).collect();
+        let imports: Vec<_> = imports.iter().filter(|module| top_level(module) == name).collect();
         let files = package.files.iter().filter_map(|path| Some((path, python.system.files.elf(path).ok()?)));
         let base = torch.filter(|_| files.clone().any(|(_, elf)| needs_torch(&elf))).unwrap_or(python);
         let mut consumer = Consumer::new(name, if imports.is_empty() { Severity::Warn } else { Severity::Fail }, base);
@@ -58,8 +59,8 @@ impl Package {
         let files = &consumer.process.system.files;
         let is_cuda = |path: &&PathBuf| match files.elf(path) {
             Ok(elf) => is_cuda_extension(&elf),
-            // It might have been one, which matters where the package was promised. A `lib*.so` may be a linker script.
-            Err(why) => why != Unusable::PassedOver && !imports.is_empty() && !read::file_name(path).starts_with("lib"),
+            // A damaged file counts only if the package is under `imports`. A `lib*.so` may be a linker script.
+            Err(why) => why != Unusable::Ignored && !imports.is_empty() && !read::file_name(path).starts_with("lib"),
         };
         let cuda_files: Vec<_> = self.files.iter().filter(is_cuda).collect();
         let reached = self.reached(&cuda_files, imports);
@@ -67,7 +68,7 @@ impl Package {
             let opened = consumer.process.open_file(path, consumer.severity);
             consumer.kernels.extend(opened.map(|index| vec![consumer.process.objects[index].elf.clone()]));
         }
-        // The rest may be variants for other CUDA releases, GPUs or back ends. One that cannot load is not meant to.
+        // The rest may be variants for other CUDA releases, GPUs or back ends. One that cannot load is ignored.
         let mut variants = Vec::new();
         for path in cuda_files.iter().filter(|path| !reached.contains(path)) {
             let mut trial = consumer.process.clone();
@@ -112,19 +113,19 @@ fn stem(path: &Path) -> &str {
 }
 
 fn needs_torch(elf: &Elf) -> bool {
-    elf.needed.iter().any(|name| name.starts_with("libtorch") || name.starts_with("libc10"))
+    elf.needed.iter().any(|name| Framework::Torch.spec().linked_by_extensions.iter().any(|it| name.starts_with(it)))
 }
 
 /// A bundled copy of one of NVIDIA's libraries is not an extension; it counts once an extension needs it.
 fn is_cuda_extension(elf: &Elf) -> bool {
-    let links_cuda = elf.needed.iter().any(|name| library::family(name).is_some());
-    library::family(elf.name()).is_none() && (elf.has_fatbin() || links_cuda || needs_torch(elf))
+    let links_cuda = elf.needed.iter().any(|name| library::is_nvidias(name));
+    !library::is_nvidias(elf.name()) && (elf.has_fatbin() || links_cuda || needs_torch(elf))
 }
 
 /// The packages that hold shared objects, by the name that imports them.
-fn packages(plan: &Plan, installed: &Installed) -> BTreeMap<String, Package> {
+fn packages(imports: &[String], installed: &Installed) -> BTreeMap<String, Package> {
     let (mut packages, of_frameworks) = (BTreeMap::new(), frameworks::own(installed));
-    let is_imported = |name: &str| plan.imports.iter().any(|module| top_level(module) == name);
+    let is_imported = |name: &str| imports.iter().any(|module| top_level(module) == name);
     // The standard library is on the import path too.
     let sites = installed.sites.iter().filter(|site| !site.join("os.py").exists() && !site.ends_with("lib-dynload"));
     for root in sites.flat_map(|site| read::entries(site)) {
@@ -134,7 +135,7 @@ fn packages(plan: &Plan, installed: &Installed) -> BTreeMap<String, Package> {
             files.push(root.clone());
         } else if name != "nvidia" && (root.join("__init__.py").is_file() || (is_imported(&name) && root.is_dir())) {
             if !of_frameworks.contains(&root) {
-                walk(&root, DEEPEST, &mut { MOST_ENTRIES }, &mut files);
+                walk(&root, MAX_DEPTH, &mut { MAX_ENTRIES }, &mut files);
             }
         } else {
             continue;
@@ -142,7 +143,7 @@ fn packages(plan: &Plan, installed: &Installed) -> BTreeMap<String, Package> {
         packages.entry(name).or_insert(Package { root, files });
     }
 
-    // Such as `flash_attn_2_cuda`, which lies beside `flash_attn` and comes in its wheel.
+    // A top-level module belongs to the package in the same wheel, as `flash_attn_2_cuda` does to `flash_attn`.
     for wheel in &installed.wheels {
         let of_wheel = |package: &Package| wheel.top_level.contains(&package.root);
         let folders = packages.iter().filter(|(_, package)| of_wheel(package) && package.root.is_dir());
@@ -164,7 +165,7 @@ fn walk(dir: &Path, depth: usize, budget: &mut usize, found: &mut Vec<PathBuf>) 
         let path = entry.path();
         if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             found.extend(Some(path).filter(|path| is_shared_object(read::file_name(path))));
-        } else if depth > 1 && !BARREN_DIRS.contains(&read::file_name(&path)) {
+        } else if depth > 1 && !SKIPPED_DIRS.contains(&read::file_name(&path)) {
             walk(&path, depth - 1, budget, found);
         }
     }

@@ -1,4 +1,4 @@
-//! The programs that an image will run, each as the process that it becomes.
+//! Consumers: the stacks and Python packages of an image, each modelled as a process that has loaded its libraries.
 
 mod extensions;
 mod frameworks;
@@ -8,25 +8,26 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::installed::{Installed, Wheel};
-use super::library;
 use super::process::{Object, Process};
 use super::read::{self, elf::Elf};
 use super::system::System;
-use crate::model::environment::{Environment, Python, Stack};
-use crate::model::protocol::{Plan, Severity};
+use super::{Inputs, library};
+use crate::model::environment::Python;
+use crate::model::protocol::Severity;
+use crate::model::stack::Stack;
 use crate::probe::discover::loader;
 
-/// The core libraries that a stack does not name, but that lie beside those that it does.
+/// Libraries that are audited with a stack if they are in the same folder as one of its own.
 const COMPANIONS: [&str; 6] =
     ["libcufft", "libcurand", "libcusolver", "libcusparse", "libnvinfer_plugin", "libnvonnxparser"];
 
 pub struct Consumer<'a> {
     /// A stack or a Python package.
     pub name: String,
-    /// What a fault of its own costs the cell.
+    /// The severity of a fault in its own files.
     pub severity: Severity,
     pub process: Process<'a>,
-    /// How many objects were there before it, and are another consumer's concern.
+    /// How many objects were loaded before it. Faults in those belong to another consumer.
     inherited: usize,
     /// Its own GPU code. It needs every group, and any one file of a group will do.
     pub kernels: Vec<Vec<Rc<Elf>>>,
@@ -50,22 +51,17 @@ impl<'a> Consumer<'a> {
     }
 }
 
-/// Frameworks come first, so that a fault which they share with a stack is told in their terms.
-pub fn find<'a>(
-    plan: &Plan,
-    environment: &Environment,
-    system: &'a System,
-    installed: &'a Installed,
-) -> Vec<Consumer<'a>> {
-    let program = environment.python.as_ref().and_then(|python| interpreter(python, system));
+/// Frameworks come first, so that a fault which they share with a stack is reported for the framework.
+pub fn find<'a>(inputs: &Inputs, system: &'a System, installed: &'a Installed) -> Vec<Consumer<'a>> {
+    let program = inputs.environment.python.as_ref().and_then(|python| interpreter(python, system));
     let mut python = Process::start(system, program.as_deref(), &[]);
     python.known_dirs = installed.library_dirs();
     python.known_dirs.extend(system.toolkits.iter().map(|root| root.join("lib64")));
 
-    let mut consumers = frameworks::find(plan, &python, installed);
+    let mut consumers = frameworks::find(inputs, &python, installed);
     let torch = consumers.iter().find(|it| it.name == "torch").map(|it| &it.process);
-    let extensions = extensions::find(plan, &python, torch, installed);
-    consumers.extend(environment.stacks.iter().map(|stack| of_stack(stack, system, installed)));
+    let extensions = extensions::find(&inputs.imports, &python, torch, installed);
+    consumers.extend(inputs.environment.stacks.iter().map(|stack| of_stack(stack, system, installed)));
     // Ids are made from names, and a package could be called `conda`.
     let taken: Vec<_> = consumers.iter().map(|it| it.name.clone()).collect();
     consumers.extend(extensions.into_iter().map(|mut extension| {
@@ -94,7 +90,7 @@ fn of_stack<'a>(stack: &Stack, system: &'a System, installed: &Installed) -> Con
     consumer
 }
 
-/// Where two major releases lie side by side nothing says which is used, and neither is taken.
+/// If two major releases are installed, nothing shows which is used, so neither is audited.
 fn companions(named: &[PathBuf], installed: &Installed) -> Vec<PathBuf> {
     let mut dirs: Vec<_> = named.iter().filter_map(|path| path.parent().map(Path::to_owned)).collect();
     dirs.dedup();

@@ -1,6 +1,6 @@
 //! The libraries that NVIDIA's own open at run time, which `ldd` does not show.
 //!
-//! A name counts only if the opener's strings hold it, so releases that do without it raise no alarm.
+//! A name counts only if it is among the opening library's strings, so a release that does not use it is not blamed.
 
 use std::rc::Rc;
 
@@ -18,7 +18,7 @@ const CUDNN_ENGINES: [&str; 3] = ["engines_precompiled", "engines_runtime_compil
 const CUDNN_EXTRAS: [&str; 2] = ["engines_tensor_ir", "ext"];
 const BUILDER_RESOURCE: &str = "libnvinfer_builder_resource";
 
-/// Opens what the objects from `first` on would, and what those would in turn.
+/// Opens what the objects from `first` on would, and then what those would open.
 pub fn open(process: &mut Process, first: usize, installed: &Installed) {
     let mut next = first;
     while let Some(object) = process.objects.get(next) {
@@ -52,7 +52,7 @@ impl Opener<'_, '_> {
         self.process.can_open(name, Some(self.index))
     }
 
-    /// cuDNN 9 tries `.so.9.1.0`, `.so.9.1`, `.so.9` and `.so` in turn.
+    /// cuDNN 9 tries `.so.9.1.0`, `.so.9.1`, `.so.9` and `.so`, in that order.
     fn cudnn_parts(&mut self, required: &[&str], optional: &[&str]) {
         let Some(major) = library::name_version(self.elf.name()).map(|it| it.major()) else { return };
         let release = library::own_version(&self.elf).or_else(|| {
@@ -73,7 +73,7 @@ impl Opener<'_, '_> {
         }
     }
 
-    /// Only some of cuDNN's engines use cuBLASLt, so files cannot tell whether its absence will be felt.
+    /// Only some of cuDNN's engines use cuBLASLt, so files cannot tell whether it will be needed.
     fn cublas_for_cudnn(&mut self) {
         if let Some(major) = self.elf.version_after("libcublasLt.so.") {
             let name = format!("libcublasLt.so.{major}");
@@ -82,7 +82,7 @@ impl Opener<'_, '_> {
         }
     }
 
-    /// 8.7 aborts without the unversioned name, which only development packages have; 8.5 holds the name but does
+    /// 8.7 aborts without the unversioned name, which only development packages have; 8.5 mentions the name but runs
     /// without it. A program can work around that, as torch does, hence a warning.
     fn nvrtc_for_cudnn(&mut self, version: Option<Version>) {
         if version.is_some_and(|it| it.at_least(&[8, 6]))
@@ -113,7 +113,7 @@ impl Opener<'_, '_> {
         if !is_split && self.elf.mentions(BUILDER_RESOURCE) {
             self.open_or_take_from_beside(&format!("{BUILDER_RESOURCE}{suffix}"));
         }
-        // Up to 8.5 the builder draws on cuDNN unless it is told not to.
+        // Up to 8.5 the builder uses cuDNN unless it is told not to.
         if major == 8 && minor <= 5 && self.elf.mentions("libcudnn.so.") {
             self.open("libcudnn.so.8");
         }

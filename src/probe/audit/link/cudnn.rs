@@ -1,21 +1,21 @@
-//! cuDNN's sub-libraries must come from one release, and that no older than the framework was built for.
+//! cuDNN's sub-libraries must come from one release, and it must be no older than the framework was built for.
 
 use std::collections::BTreeMap;
 
 use super::{Fault, reinstall, reinstall_required};
 use crate::model::fault::FaultKind;
-use crate::model::protocol::{Finding, Severity};
+use crate::model::library::Library;
+use crate::model::protocol::Severity;
 use crate::model::version::Version;
 use crate::probe::audit::consumers::Consumer;
 use crate::probe::audit::installed::Installed;
-use crate::probe::audit::library::{self, Family};
 use crate::probe::audit::read::{self, elf::Elf};
-use crate::probe::audit::{listed, process::Object};
+use crate::probe::audit::{library, listed, process::Object};
 
 pub(super) fn faults(consumer: &Consumer, installed: &Installed) -> Vec<Fault> {
-    // Two major releases have different sonames, and share a process in peace.
+    // Two major releases have different sonames, and can share a process.
     let mut by_major: BTreeMap<u64, Vec<&Object>> = BTreeMap::new();
-    for object in consumer.objects().iter().filter(|it| library::family(it.elf.name()) == Some(Family::Cudnn)) {
+    for object in consumer.objects().iter().filter(|it| library::of(it.elf.name()) == Some(Library::Cudnn)) {
         if let Some(version) = library::name_version(object.elf.name()) {
             by_major.entry(version.major()).or_default().push(object);
         }
@@ -66,7 +66,7 @@ impl<'a> Cudnn<'a> {
         } else {
             Some(format!("keep one cuDNN: remove the one in {} or in {}", first.dir().display(), odd.dir().display()))
         };
-        Some(fault(odd, Severity::Fail, FaultKind::CudnnMixedSublibs, message, fix))
+        Some(Fault::in_file(odd, Severity::Fail, FaultKind::CudnnMixedSublibs, message, fix))
     }
 
     fn too_old(&self) -> Option<Fault> {
@@ -82,14 +82,14 @@ impl<'a> Cudnn<'a> {
         } else {
             reinstall_required(self.consumer, elf.name())
         };
-        Some(fault(elf, Severity::Fail, FaultKind::CudnnVersionMismatch, message, fix))
+        Some(Fault::in_file(elf, Severity::Fail, FaultKind::CudnnVersionMismatch, message, fix))
     }
 
     /// Some torch builds record the release that they were compiled with. For the rest, the wheel's requirement tells.
     fn built_for(&self) -> Option<Version> {
         let torch = self.consumer.objects().iter().find(|object| object.elf.name() == "libtorch_cpu.so");
         let compiled = torch.and_then(|torch| torch.elf.version_after("CUDNN_VERSION\0"));
-        compiled.or_else(|| Some(self.consumer.wheel?.requirement("nvidia-cudnn")?.1))
+        compiled.or_else(|| Some(self.consumer.wheel?.requirement(Library::Cudnn.spec().wheel)?.1))
     }
 
     /// The engines state no release, so only their sizes show a swap. `strip` changes those too, hence a warning.
@@ -100,10 +100,7 @@ impl<'a> Cudnn<'a> {
         let first = replaced.first().filter(|_| kept.iter().any(|elf| library::own_version(elf).is_some()))?;
         let names = listed(replaced.iter().map(|elf| read::file_name(&elf.path)));
         let message = format!("{} holds {}, but with another copy of {names}", first.dir().display(), wheel.pin());
-        Some(fault(first, Severity::Warn, FaultKind::CudnnMixedSublibs, message, Some(reinstall(&wheel.pin()))))
+        let fix = reinstall(&wheel.pin());
+        Some(Fault::in_file(first, Severity::Warn, FaultKind::CudnnMixedSublibs, message, Some(fix)))
     }
-}
-
-fn fault(elf: &Elf, severity: Severity, kind: FaultKind, message: String, fix: Option<String>) -> Fault {
-    Fault { subject: elf.path.display().to_string(), finding: Finding { severity, kind, message, fix } }
 }

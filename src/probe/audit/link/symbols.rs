@@ -2,10 +2,10 @@
 
 use super::{Fault, reinstall_required};
 use crate::model::fault::FaultKind;
-use crate::model::protocol::Finding;
+use crate::model::library::Library;
 use crate::probe::audit::consumers::Consumer;
 use crate::probe::audit::installed::Installed;
-use crate::probe::audit::library::{self, Family};
+use crate::probe::audit::library;
 use crate::probe::audit::process::{Object, Process};
 use crate::probe::audit::read::elf::Elf;
 use crate::probe::audit::read::symbols::{Import, Key, Symbols};
@@ -14,7 +14,7 @@ const SYSTEM_VERSIONS: [&str; 4] = ["GLIBC_", "GLIBCXX_", "CXXABI_", "GCC_"];
 /// Python's C API, which the interpreter supplies, and the driver's other libraries' APIs.
 const SUPPLIED: [&str; 5] = ["Py", "_Py", "nvml", "cuvid", "NvEnc"];
 
-/// With a library absent or unreadable, any symbol might have been its to define.
+/// If a library is absent or unreadable, it might have defined any symbol, so none can be called undefined.
 pub fn can_be_checked(process: &Process) -> bool {
     let is_linked = |name: &String| process.objects.iter().any(|object| object.elf.needed.contains(name));
     !process.missing.iter().any(|missing| missing.damaged.is_some() || is_linked(&missing.name))
@@ -24,43 +24,44 @@ pub fn can_be_checked(process: &Process) -> bool {
 pub(super) fn faults(consumer: &Consumer, installed: &Installed) -> Vec<Fault> {
     let process = &consumer.process;
     let is_whole = can_be_checked(process);
-    // The whole process is one scope. The loader's are narrower, but Python code widens them in ways no file shows.
+    // The whole process is one scope. The loader's scopes are narrower, but Python code can widen them at run time.
     let scope: Vec<_> = process.objects.iter().filter_map(|object| object.elf.symbols()).collect();
     let fault = |object: &Object| {
         let symbols = object.elf.symbols()?;
-        let lack =
+        let missing =
             absent_version(symbols, process).or_else(|| undefined(symbols, &scope, process).filter(|_| is_whole))?;
-        let kind = lack.kind(&object.elf);
-        let message = match lack.provider {
+        let kind = missing.kind(&object.elf);
+        let message = match missing.provider {
             Some(elf) => format!("which {} does not define", installed.describe(elf)),
             None => "which nothing that is loaded with it defines".to_owned(),
         };
-        let message = format!("{} needs {}, {message}", installed.describe(&object.elf), lack.shown);
-        let fix = fix(kind, &lack, consumer, installed);
-        let subject = object.elf.path.display().to_string();
-        Some(Fault { subject, finding: Finding { severity: object.severity, kind, message, fix } })
+        let message = format!("{} needs {}, {message}", installed.describe(&object.elf), missing.shown);
+        let fix = fix(kind, &missing, consumer, installed);
+        Some(Fault::in_file(&object.elf, object.severity, kind, message, fix))
     };
     consumer.objects().iter().filter_map(fault).collect()
 }
 
-struct Lack<'a> {
+struct Undefined<'a> {
     /// The symbol or version, as the file spells it.
     name: &'a str,
     shown: String,
     provider: Option<&'a Elf>,
 }
 
-impl Lack<'_> {
+impl Undefined<'_> {
     fn kind(&self, wanted_by: &Elf) -> FaultKind {
         let provider = self.provider.map_or("", Elf::name);
-        let from_cudnn = library::family(provider) == Some(Family::Cudnn) || self.name.starts_with("cudnn");
-        match (library::family(wanted_by.name()), library::family(provider)) {
+        let (wanting, providing) = (library::of(wanted_by.name()), library::of(provider));
+        let from_cudnn = providing == Some(Library::Cudnn) || self.name.starts_with("cudnn");
+        match (wanting, providing) {
             _ if SYSTEM_VERSIONS.iter().any(|prefix| self.name.starts_with(prefix)) => FaultKind::LibcTooOld,
             _ if ["libc", "libstdc++"].contains(&library::stem(provider)) => FaultKind::LibcTooOld,
-            (Some(Family::Cudnn), _) if from_cudnn => FaultKind::CudnnMixedSublibs,
+            (Some(Library::Cudnn), _) if from_cudnn => FaultKind::CudnnMixedSublibs,
             _ if from_cudnn => FaultKind::CudnnVersionMismatch,
-            (Some(Family::TensorRt), None) | (_, Some(Family::TensorRt)) => FaultKind::TrtVersionMismatch,
-            (Some(_), _) | (_, Some(_)) => FaultKind::CudaLibConflict,
+            (_, Some(Library::TensorRt)) => FaultKind::TrtVersionMismatch,
+            (Some(Library::TensorRt), _) if !library::is_nvidias(provider) => FaultKind::TrtVersionMismatch,
+            _ if library::is_nvidias(wanted_by.name()) || library::is_nvidias(provider) => FaultKind::CudaLibConflict,
             _ if self.name.starts_with("nccl") => FaultKind::CudaLibConflict,
             _ if self.name.starts_with("_Z") || self.name.contains("torch_") => FaultKind::CxxAbiMismatch,
             _ => FaultKind::LibraryMissing,
@@ -68,17 +69,21 @@ impl Lack<'_> {
     }
 }
 
-fn absent_version<'a>(symbols: &'a Symbols, process: &'a Process) -> Option<Lack<'a>> {
+fn absent_version<'a>(symbols: &'a Symbols, process: &'a Process) -> Option<Undefined<'a>> {
     symbols.versions_needed.iter().find_map(|(file, version)| {
         let provider = &process.loaded(file)?.elf;
         let defined = &provider.symbols()?.versions_defined;
         // The loader lets a file with no versions at all pass.
         let is_absent = !defined.is_empty() && !defined.contains(version);
-        is_absent.then(|| Lack { name: version, shown: format!("symbol version {version}"), provider: Some(provider) })
+        is_absent.then(|| Undefined {
+            name: version,
+            shown: format!("symbol version {version}"),
+            provider: Some(provider),
+        })
     })
 }
 
-fn undefined<'a>(symbols: &'a Symbols, scope: &[&Symbols], process: &'a Process) -> Option<Lack<'a>> {
+fn undefined<'a>(symbols: &'a Symbols, scope: &[&Symbols], process: &'a Process) -> Option<Undefined<'a>> {
     let mut lacking = symbols.imports.iter().filter(|import| {
         let key = Key::new(import.name.as_bytes());
         !is_supplied(import) && !scope.iter().any(|symbols| symbols.defines(key))
@@ -91,16 +96,16 @@ fn undefined<'a>(symbols: &'a Symbols, scope: &[&Symbols], process: &'a Process)
         more => format!("`{name}` (and {more} more)"),
     };
     let provider = first.from.as_ref().and_then(|file| process.loaded(file)).map(|object| &*object.elf);
-    Some(Lack { name: &first.name, shown, provider })
+    Some(Undefined { name: &first.name, shown, provider })
 }
 
 fn is_supplied(import: &Import) -> bool {
     import.name.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase))
         || SUPPLIED.iter().any(|prefix| import.name.starts_with(prefix))
-        || import.from.as_deref().is_some_and(library::is_drivers)
+        || import.from.as_deref().is_some_and(library::is_driver_file)
 }
 
-fn fix(kind: FaultKind, lack: &Lack, consumer: &Consumer, installed: &Installed) -> Option<String> {
+fn fix(kind: FaultKind, missing: &Undefined, consumer: &Consumer, installed: &Installed) -> Option<String> {
     if kind == FaultKind::CxxAbiMismatch {
         let (torch, name) = (installed.wheel("torch")?.pin(), &consumer.name);
         return Some(match consumer.wheel {
@@ -108,7 +113,7 @@ fn fix(kind: FaultKind, lack: &Lack, consumer: &Consumer, installed: &Installed)
             None => format!("rebuild {name} against {torch}, with `pip install --no-build-isolation --no-cache-dir`"),
         });
     }
-    let provider = lack.provider?;
+    let provider = missing.provider?;
     let wheel_copy = installed.library_dirs().into_iter().find(|dir| dir.join(provider.name()).is_file());
     match wheel_copy.filter(|dir| dir != provider.dir()) {
         Some(dir) => {

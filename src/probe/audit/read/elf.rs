@@ -10,22 +10,19 @@ use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, ReadCache, ReadRef};
 
+use super::LARGEST_TABLE;
 use super::fatbin::GpuCode;
 use super::symbols::Symbols;
 use crate::model::version::Version;
 
-pub(super) type Header = FileHeader64<LE>;
-
 const MACHINE: elf::Machine = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
-/// A header can claim any size. The largest real table, TensorFlow's symbol names, is a fraction of this.
-pub(super) const LARGEST_TABLE: u64 = 256 << 20;
 const LONGEST_STRING: usize = 64;
 const CHUNK: usize = 1 << 18;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Unusable {
     /// Absent, unreadable or for another machine: the loader goes on searching.
-    PassedOver,
+    Ignored,
     /// The loader would stop here, for this reason.
     Damaged(&'static str),
 }
@@ -48,15 +45,15 @@ pub struct Elf {
 
 impl Elf {
     pub(super) fn read(path: &Path) -> Result<Self, Unusable> {
-        let data = &ReadCache::new(super::open(path).ok_or(Unusable::PassedOver)?);
+        let data = &ReadCache::new(super::open(path).ok_or(Unusable::Ignored)?);
         let ident = data.read_bytes_at(0, 6).ok().filter(|ident| ident.starts_with(&elf::ELFMAG));
         if ident.ok_or(Unusable::Damaged("it is not an ELF file"))?[4..] != [2, 1] {
-            return Err(Unusable::PassedOver);
+            return Err(Unusable::Ignored);
         }
         let cut = Unusable::Damaged("it is cut short");
-        let header = Header::parse(data).map_err(|_| cut)?;
+        let header = FileHeader64::parse(data).map_err(|_| cut)?;
         if header.e_machine(LE) != MACHINE {
-            return Err(Unusable::PassedOver);
+            return Err(Unusable::Ignored);
         }
         let mut elf = Self { path: path.to_owned(), ..Self::default() };
         let length = data.len().map_err(|()| cut)?;
@@ -66,12 +63,17 @@ impl Elf {
                 elf.segments.push((segment.p_vaddr(LE), range));
             }
         }
-        // The loader needs no section table, so a file without a sound one loads, and we know nothing more of it.
+        // The loader needs no section table, so a file with a damaged one still loads.
         let _ = elf.read_sections(header, data, length);
         Ok(elf)
     }
 
-    fn read_sections<'a>(&mut self, header: &Header, data: impl ReadRef<'a>, length: u64) -> object::Result<()> {
+    fn read_sections<'a>(
+        &mut self,
+        header: &FileHeader64<LE>,
+        data: impl ReadRef<'a>,
+        length: u64,
+    ) -> object::Result<()> {
         let sections = header.sections(LE, data)?;
         let place = |name: &str| {
             let (_, section) = sections.section_by_name(LE, name.as_bytes())?;

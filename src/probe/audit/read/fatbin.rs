@@ -21,8 +21,8 @@ const FLAG_EXACT: u64 = 0x10_0000;
 const FLAG_FAMILY: u64 = 0x20_0000;
 /// A source file with no kernel still leaves an entry. None has been seen above 6 KB; larger ones are not opened.
 const LARGEST_STUB: u64 = 16 << 10;
-/// cuBLASLt, the fullest library, has about 10,000.
-const MOST_HEADERS: usize = 500_000;
+/// cuBLASLt, which has the most, has about 10,000.
+const MAX_HEADERS: usize = 500_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Form {
@@ -34,7 +34,7 @@ pub enum Form {
 pub type IsaVersion = (u64, u64);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Reach {
+enum Compatibility {
     Plain,
     /// `sm_90a`
     Exact,
@@ -45,15 +45,15 @@ enum Reach {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Code {
     pub built_for: ComputeCapability,
-    reach: Reach,
+    compatibility: Compatibility,
     pub form: Form,
 }
 
 impl Code {
     fn runs_on(self, gpu: ComputeCapability) -> bool {
-        match (self.reach, self.form) {
-            (Reach::Exact, _) => gpu == self.built_for,
-            (Reach::Plain, Form::Ptx(_)) => gpu >= self.built_for,
+        match (self.compatibility, self.form) {
+            (Compatibility::Exact, _) => gpu == self.built_for,
+            (Compatibility::Plain, Form::Ptx(_)) => gpu >= self.built_for,
             _ => gpu.major == self.built_for.major && gpu.minor >= self.built_for.minor,
         }
     }
@@ -62,10 +62,10 @@ impl Code {
 impl fmt::Display for Code {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let prefix = if self.form == Form::Cubin { "sm" } else { "compute" };
-        let suffix = match self.reach {
-            Reach::Plain => "",
-            Reach::Exact => "a",
-            Reach::Family => "f",
+        let suffix = match self.compatibility {
+            Compatibility::Plain => "",
+            Compatibility::Exact => "a",
+            Compatibility::Family => "f",
         };
         write!(f, "{prefix}_{}{suffix}", self.built_for.sm())
     }
@@ -98,7 +98,7 @@ impl GpuCode {
 
     fn walk(&mut self, file: &File, section: Range<u64>) -> Option<()> {
         let (mut at, mut fatbin_end) = (section.start, section.start);
-        for _ in 0..MOST_HEADERS {
+        for _ in 0..MAX_HEADERS {
             if at < fatbin_end {
                 at = self.entry(file, at..fatbin_end)?;
             } else if section.end - at < 16 {
@@ -132,13 +132,13 @@ impl GpuCode {
             _ => return Some(end),
         };
         let (sm, flags) = (header.get(28, 4) as u32, header.get(40, 8));
-        let reach = match (flags & FLAG_EXACT, flags & FLAG_FAMILY) {
-            (0, 0) => Reach::Plain,
-            (0, _) => Reach::Family,
-            _ => Reach::Exact,
+        let compatibility = match (flags & FLAG_EXACT, flags & FLAG_FAMILY) {
+            (0, 0) => Compatibility::Plain,
+            (0, _) => Compatibility::Family,
+            _ => Compatibility::Exact,
         };
         let built_for = ComputeCapability::new(sm / 10, sm % 10);
-        let tally = self.entries.entry(Code { built_for, reach, form }).or_default();
+        let tally = self.entries.entry(Code { built_for, compatibility, form }).or_default();
         tally.entries += 1;
         tally.has_kernel = tally.has_kernel
             || small_payload(file, &header, start..end)
@@ -155,10 +155,10 @@ impl GpuCode {
         self.all().next().is_none()
     }
 
-    /// The best code for a GPU: a cubin, or else the PTX that asks least of the driver.
+    /// The best code for a GPU: a cubin, or else the PTX that the oldest driver can compile.
     ///
-    /// An architecture that under 1% of the source files were compiled for is a stray, and does not make the library
-    /// run. A majority cannot be asked for: most of cuBLASLt's kernels are for one architecture each.
+    /// An architecture that under 1% of the source files were compiled for does not count, since the library
+    /// would not run on it. Requiring a majority would be wrong: most of cuBLASLt's kernels are for one architecture each.
     pub fn best_for(&self, gpu: ComputeCapability) -> Option<Form> {
         let usable = self.all().filter(|code| code.runs_on(gpu) && self.entries[code].entries * 100 >= self.fatbins);
         usable.map(|code| code.form).min()

@@ -13,6 +13,8 @@ use std::rc::Rc;
 
 use elf::{Elf, Unusable};
 
+/// A header can claim any size. The largest real table, TensorFlow's symbol names, is a fraction of this.
+const LARGEST_TABLE: u64 = 256 << 20;
 const LONGEST_TEXT: u64 = 32 << 20;
 
 /// Parses each file once, however many processes and links lead to it.
@@ -22,7 +24,7 @@ pub struct Files(RefCell<HashMap<PathBuf, Result<Rc<Elf>, Unusable>>>);
 impl Files {
     pub fn elf(&self, path: &Path) -> Result<Rc<Elf>, Unusable> {
         // Most paths that a search tries lead nowhere, and one `stat` says so.
-        let real = path.is_file().then(|| path.canonicalize().ok()).flatten().ok_or(Unusable::PassedOver)?;
+        let real = path.is_file().then(|| path.canonicalize().ok()).flatten().ok_or(Unusable::Ignored)?;
         self.0.borrow_mut().entry(real).or_insert_with_key(|real| Elf::read(real).map(Rc::new)).clone()
     }
 }

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hasher};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::{LittleEndian as LE, ReadCache, StringTable, elf};
 
-use super::elf::{Header, LARGEST_TABLE};
+use super::LARGEST_TABLE;
 
 /// Bounds what a damaged table can make us copy. Real files have a few thousand imports and a hundred versions.
 const MOST_NAMES: usize = 1 << 16;
@@ -16,7 +16,7 @@ const LONGEST_NAME: usize = 1 << 12;
 pub struct Symbols {
     /// The symbols that must be defined elsewhere. Weak ones need not be, and are left out.
     pub imports: Vec<Import>,
-    /// Each version that it requires, after the file that must define it.
+    /// Pairs of a file and a symbol version that the file must define.
     pub versions_needed: Vec<(String, String)>,
     pub versions_defined: Vec<String>,
     /// Sorted hashes of the names, with their addresses: the names themselves run to tens of megabytes.
@@ -45,7 +45,7 @@ impl Key {
 impl Symbols {
     pub(super) fn read(file: File) -> Option<Self> {
         let data = &ReadCache::new(file);
-        let sections = Header::parse(data).ok()?.sections(LE, data).ok()?;
+        let sections = elf::FileHeader64::<LE>::parse(data).ok()?.sections(LE, data).ok()?;
         let table = sections.iter().find(|section| section.sh_type(LE) == elf::SHT_DYNSYM)?;
         let names = sections.section(table.link(LE)).ok()?;
         let tables = [elf::SHT_DYNSYM, elf::SHT_GNU_VERSYM, elf::SHT_GNU_VERDEF, elf::SHT_GNU_VERNEED];

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{CUDA, Demand, Demands, Source, releases};
 use crate::model::device::ComputeCapability;
 use crate::model::fault::FaultKind;
-use crate::model::protocol::{Finding, Outcome, Severity, Skip};
+use crate::model::protocol::{Outcome, Severity, Skip};
 use crate::model::targets::GpuTarget;
 use crate::probe::audit::read::elf::Elf;
 use crate::probe::audit::read::fatbin::{Form, IsaVersion};
@@ -31,13 +31,13 @@ pub(super) fn checks(demands: &Demands, gpus: &[GpuTarget]) -> Vec<Check> {
         let names: Vec<_> = names.iter().filter(|it| it.name != sm).collect();
         let label = if names.is_empty() { sm.clone() } else { format!("{sm} ({})", listed(names)) };
         let id = |subject: &str| id(format_args!("arch/{sm}/{subject}"));
-        // A CUDA release that has dropped a GPU takes all its libraries with it, which is one fault.
+        // If a CUDA release no longer supports a GPU, none of its libraries does. That is one fault.
         let is_dropped = demands
             .toolkits()
             .any(|(severity, _, (major, _))| severity == Severity::Fail && gpu.sm() < releases::oldest_gpu(major));
         // A package goes before the libraries that it brought with it, since changing it changes them.
         let mut subjects: Vec<_> = demands.by_subject.iter().collect();
-        subjects.sort_by_key(|(_, own)| !own.iter().any(Demand::is_a_packages));
+        subjects.sort_by_key(|(_, own)| !own.iter().any(Demand::is_from_package));
         for (subject, own) in subjects {
             let Some((demand, support)) = demands.worst(own, gpu) else { continue };
             let outcome = if is_dropped && subject != CUDA && support == Support::None {
@@ -73,20 +73,22 @@ impl Demands<'_> {
         }
     }
 
-    /// What fails the cell goes before what only warns.
+    /// Of equally poor support, a failure is chosen before a warning.
     fn worst<'d>(&self, demands: &'d [Demand], gpu: ComputeCapability) -> Option<(&'d Demand, Support)> {
         let judged = demands.iter().rev().map(|demand| (demand, self.support(demand, gpu)));
         judged.max_by_key(|(demand, support)| (*support, demand.severity))
     }
 
     fn outcome(&self, demand: &Demand, support: Support, gpu: ComputeCapability, label: &str) -> Outcome {
-        let found = |severity, kind, message, fix| Outcome::Found(Finding { severity, kind, message, fix: Some(fix) });
+        let found = |severity, kind, message, fix| Outcome::found(severity, kind, message, Some(fix));
         let file = self.describe(demand);
         match (&demand.source, support) {
             (Source::Code(_), Support::Native) => Outcome::Worked(format!("{file} has native code for {label}")),
             (_, Support::Native) => Outcome::Worked(format!("the release of {file} does not rule out {label}")),
-            (Source::Code(_), Support::Unknown) => unknown(format!("the GPU code in {file} cannot be read")),
-            (_, Support::Unknown) => unknown(format!("the release of {file} cannot be read")),
+            (Source::Code(_), Support::Unknown) => {
+                Outcome::unsupported(format!("the GPU code in {file} cannot be read"))
+            }
+            (_, Support::Unknown) => Outcome::unsupported(format!("the release of {file} cannot be read")),
             (_, Support::Ptx(_)) => {
                 let message =
                     format!("{file} has only PTX for {label}, which the driver must compile: a slow first start");
@@ -133,10 +135,6 @@ impl Demands<'_> {
     }
 }
 
-fn unknown(why: String) -> Outcome {
-    Outcome::Skipped(Skip::Unsupported(why))
-}
-
 fn is_for_rtx(elf: &Elf) -> bool {
     library::stem(elf.name()) == "libtensorrt_rtx"
 }
@@ -150,7 +148,7 @@ fn rebuild(demand: &Demand, gpu: ComputeCapability) -> String {
     } else {
         format!("take a build that has sm_{sm}, which needs CUDA {major}.{minor} or later")
     };
-    if !demand.is_a_packages() {
+    if !demand.is_from_package() {
         return take;
     }
     format!("{take}, or compile it with `TORCH_CUDA_ARCH_LIST={gpu}` or `nvcc -gencode arch=compute_{sm},code=sm_{sm}`")

@@ -1,4 +1,4 @@
-//! For each driver: whether it runs the image's CUDA, compiles the PTX that is needed, and is let in at all.
+//! For each driver: whether it runs the image's CUDA, compiles the PTX that is needed, and satisfies `NVIDIA_REQUIRE_CUDA`.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use super::releases::{self, Cuda};
 use super::{Demands, require};
 use crate::model::device::Device;
 use crate::model::fault::FaultKind;
-use crate::model::protocol::{Finding, Outcome, Severity, Skip};
+use crate::model::protocol::{Outcome, Severity, Skip};
 use crate::model::targets::GpuTarget;
 use crate::model::version::Version;
 use crate::probe::audit::{Check, id, library, read};
@@ -27,7 +27,8 @@ pub(super) fn checks(
         let driver = Driver { demands, gpus, name: version.to_string(), version, cuda, compat };
         checks.extend(driver.checks(demands.system.require_cuda.as_deref()));
     }
-    // It has let the container in, and any compat driver that could help is what answered. The branch keeps ids stable.
+    // The container started, so its requirement is met, and `device` already reflects any compat driver. Ids name only
+    // the driver's branch, so that they survive an update.
     if let Some(Device { driver: Some(version), driver_cuda, .. }) = device.filter(|_| declared.is_empty()) {
         let cuda = Some((driver_cuda.major(), driver_cuda.minor()));
         checks.extend(
@@ -42,7 +43,7 @@ struct Driver<'a> {
     gpus: &'a [GpuTarget],
     name: String,
     version: &'a Version,
-    /// The newest CUDA that it implements. Absent for a driver newer than the tables, against which nothing is held.
+    /// The newest CUDA that it implements. Absent for a driver newer than the tables, which is assumed to be new enough.
     cuda: Option<Cuda>,
     /// The image's forward-compatibility driver, if the GPUs could use it.
     compat: Option<(Version, PathBuf)>,
@@ -74,15 +75,10 @@ impl Driver<'_> {
             let message = format!("{file} is from CUDA {}, which needs {}, not {driver}", cuda.0, driver_for(floor));
             self.too_old(severity, FaultKind::DriverTooOld, message, floor)
         } else if self.lacks(cuda) {
-            Outcome::Found(Finding {
-                severity: Severity::Warn,
-                kind: FaultKind::DriverTooOld,
-                message: format!(
-                    "driver {driver} runs {file}, but without CUDA {}.{}'s newer features",
-                    cuda.0, cuda.1
-                ),
-                fix: Some(format!("use {} if kernels are compiled to PTX at run time", driver_for(cuda))),
-            })
+            let message =
+                format!("driver {driver} runs {file}, but without CUDA {}.{}'s newer features", cuda.0, cuda.1);
+            let fix = format!("use {} if kernels are compiled to PTX at run time", driver_for(cuda));
+            Outcome::found(Severity::Warn, FaultKind::DriverTooOld, message, Some(fix))
         } else {
             Outcome::Worked(format!("driver {driver} runs {file}"))
         })
@@ -105,7 +101,7 @@ impl Driver<'_> {
             let message = format!("{needed}, which needs {} to compile it, not {driver}", driver_for(cuda));
             self.too_old(demand.severity, FaultKind::PtxTooNew, message, cuda)
         } else if self.cuda.is_none() && releases::cuda_of(driver) < cuda {
-            Outcome::Skipped(Skip::Unsupported(format!("{needed}; gpuvet does not know what driver {driver} compiles")))
+            Outcome::unsupported(format!("{needed}; gpuvet does not know what driver {driver} compiles"))
         } else {
             Outcome::Worked(format!("{needed}, which driver {driver} compiles"))
         })
@@ -118,21 +114,16 @@ impl Driver<'_> {
         let first_term = requirement.split_whitespace().next().unwrap_or_default();
         match gpus.into_iter().map(|gpu| (admits(gpu), gpu)).min_by_key(|(admitted, _)| *admitted) {
             Some((Some(true), _)) => Outcome::Worked(format!("NVIDIA_REQUIRE_CUDA admits driver {driver}")),
-            Some((Some(false), gpu)) if self.cuda.is_some() => Outcome::Found(Finding {
-                severity: Severity::Fail,
-                kind: FaultKind::RequireCudaUnsatisfied,
-                message: format!(
-                    "the container would not start on driver {driver} (CUDA {}.{}){}: NVIDIA_REQUIRE_CUDA asks for \
-                     {first_term}, and no other term of it admits this driver",
-                    cuda.0,
-                    cuda.1,
-                    gpu.map(|gpu| format!(" with {gpu}")).unwrap_or_default(),
-                ),
-                fix: Some("use an older base image, or set `ENV NVIDIA_DISABLE_REQUIRE=true`".to_owned()),
-            }),
-            _ => {
-                Outcome::Skipped(Skip::Unsupported(format!("NVIDIA_REQUIRE_CUDA cannot be judged for driver {driver}")))
+            Some((Some(false), gpu)) if self.cuda.is_some() => {
+                let ((major, minor), with_gpu) = (cuda, gpu.map(|gpu| format!(" with {gpu}")).unwrap_or_default());
+                let message = format!(
+                    "the container would not start on driver {driver} (CUDA {major}.{minor}){with_gpu}: \
+                     NVIDIA_REQUIRE_CUDA asks for {first_term}, and no other term of it admits this driver"
+                );
+                let fix = "use an older base image, or set `ENV NVIDIA_DISABLE_REQUIRE=true`".to_owned();
+                Outcome::found(Severity::Fail, FaultKind::RequireCudaUnsatisfied, message, Some(fix))
             }
+            _ => Outcome::unsupported(format!("NVIDIA_REQUIRE_CUDA cannot be judged for driver {driver}")),
         }
     }
 
@@ -143,7 +134,7 @@ impl Driver<'_> {
         }
         let (major, minor) = releases::cuda_of(self.version);
         let fix = format!("use {}, or builds for CUDA {major}.{minor} or earlier", driver_for(needed));
-        Outcome::Found(Finding { severity, kind, message, fix: Some(fix) })
+        Outcome::found(severity, kind, message, Some(fix))
     }
 }
 

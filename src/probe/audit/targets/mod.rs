@@ -1,4 +1,4 @@
-//! Holds what the consumers load against GPUs and drivers.
+//! Checks that what the consumers load suits the target GPUs and drivers.
 
 mod arch;
 mod driver;
@@ -11,11 +11,12 @@ use std::rc::Rc;
 use super::Check;
 use super::consumers::Consumer;
 use super::installed::Installed;
-use super::library::{self, Family};
+use super::library;
 use super::read::elf::Elf;
 use super::system::System;
 use crate::model::audit::Summary;
 use crate::model::device::Device;
+use crate::model::library::Library;
 use crate::model::protocol::Severity;
 use crate::model::targets::{GpuTarget, Targets};
 use arch::Support;
@@ -24,7 +25,7 @@ use releases::Cuda;
 /// The subject that stands for the CUDA release as a whole.
 const CUDA: &str = "cuda";
 
-/// What an image asks of a GPU and its driver.
+/// What an image requires of a GPU and its driver.
 pub struct Demands<'a> {
     /// By the library or package that a check is named after.
     by_subject: BTreeMap<String, Vec<Demand>>,
@@ -38,16 +39,16 @@ struct Demand {
 }
 
 enum Source {
-    /// Files whose GPU code tells. Any one of them will do.
+    /// Files that are judged by their GPU code. It is enough if one of them suits the GPU.
     Code(Vec<Rc<Elf>>),
-    /// A library that goes by its CUDA release: the runtime has no GPU code, and cuFFT keeps its own out of sight.
+    /// A library that is judged by its CUDA release: the runtime has no GPU code, and cuFFT's cannot be read.
     Toolkit(Rc<Elf>, Cuda),
     TensorRt(Rc<Elf>),
 }
 
 impl Demand {
-    fn is_a_packages(&self) -> bool {
-        matches!(&self.source, Source::Code(files) if files.iter().all(|elf| library::family(elf.name()).is_none()))
+    fn is_from_package(&self) -> bool {
+        matches!(&self.source, Source::Code(files) if files.iter().all(|elf| !library::is_nvidias(elf.name())))
     }
 }
 
@@ -66,21 +67,21 @@ impl<'a> Demands<'a> {
             }
             for object in consumer.objects() {
                 let (elf, severity) = (&object.elf, object.severity.min(consumer.severity));
-                let Some(family) = library::family(elf.name()) else { continue };
                 if let Some(cuda) = toolkit(elf, installed) {
                     add(CUDA, severity, Source::Toolkit(elf.clone(), cuda));
                 }
-                if ["libnvinfer", "libtensorrt_rtx"].contains(&library::stem(elf.name())) {
-                    add(&family.to_string(), severity, Source::TensorRt(elf.clone()));
-                } else if goes_by_code(family, elf) && has_code(elf) {
-                    add(&family.to_string(), severity, Source::Code(vec![elf.clone()]));
+                let Some(library) = library::of(elf.name()) else { continue };
+                if Library::TensorRt.spec().stems.contains(&library::stem(elf.name())) {
+                    add(&library.to_string(), severity, Source::TensorRt(elf.clone()));
+                } else if is_judged_by_code(library, elf) && has_code(elf) {
+                    add(&library.to_string(), severity, Source::Code(vec![elf.clone()]));
                 }
             }
         }
         Self { by_subject, system, installed }
     }
 
-    /// Declared targets are promises. Where there are none, the GPU and the driver in use stand in.
+    /// If the cell declares no targets, the GPU and the driver in use are the targets.
     pub fn checks(&self, targets: &Targets, device: Option<&Device>) -> Vec<Check> {
         let in_use = device.map(|device| GpuTarget { name: device.name.clone(), capability: device.capability });
         let gpus = if targets.gpus.is_empty() { in_use.as_slice() } else { &targets.gpus };
@@ -115,9 +116,9 @@ impl<'a> Demands<'a> {
         })
     }
 
-    /// The newest CUDA that the cell cannot do without, or failing that any. One that `is_at_fault` goes first.
+    /// Prefers a CUDA release that `is_at_fault`, then one that can fail the cell, then the newest.
     fn newest_toolkit(&self, is_at_fault: impl Fn(Cuda) -> bool) -> Option<(Severity, &Elf, Cuda)> {
-        let is_runtime = |elf: &Elf| library::family(elf.name()) == Some(Family::Cuda);
+        let is_runtime = |elf: &Elf| library::of(elf.name()) == Some(Library::Cuda);
         self.toolkits().max_by_key(|(severity, elf, cuda)| (is_at_fault(*cuda), *severity, *cuda, is_runtime(elf)))
     }
 }
@@ -126,19 +127,19 @@ fn has_code(elf: &Elf) -> bool {
     !elf.gpu_code().is_empty() || elf.gpu_code().damaged
 }
 
-/// cuDNN's engines are optional one by one, and each serves the GPUs that it chooses to.
-fn goes_by_code(family: Family, elf: &Elf) -> bool {
-    match family {
-        Family::Cudnn => !elf.name().contains("_engines_") && library::stem(elf.name()) != "libcudnn_ext",
-        Family::Cublas | Family::Curand | Family::Cusolver | Family::Cusparse | Family::Nccl => true,
-        _ => false,
+/// Each of cuDNN's engines is optional, and may support only some GPUs.
+fn is_judged_by_code(library: Library, elf: &Elf) -> bool {
+    match library {
+        Library::Cudnn => !elf.name().contains("_engines_") && library::stem(elf.name()) != "libcudnn_ext",
+        Library::Cublas | Library::Curand | Library::Cusolver | Library::Cusparse | Library::Nccl => true,
+        Library::Cuda | Library::Nvrtc | Library::Cufft | Library::TensorRt => false,
     }
 }
 
 /// Only the runtime's minor number says anything about the driver.
 fn toolkit(elf: &Elf, installed: &Installed) -> Option<Cuda> {
     let major = library::cuda_major(elf.name())?;
-    if library::family(elf.name()) != Some(Family::Cuda) {
+    if library::of(elf.name()) != Some(Library::Cuda) {
         return Some((major, 0));
     }
     let version = installed.version(elf).filter(|it| it.major() == major).or(library::name_version(elf.name()))?;

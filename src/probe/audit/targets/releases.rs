@@ -75,7 +75,7 @@ pub fn paired_driver(cuda: Cuda) -> Option<Version> {
     numbers.iter().map(|number| format!("{number:02}")).collect::<Vec<_>>().join(".").parse().ok()
 }
 
-/// The release whose driver a program needs at the least. From 11 on, any driver of the same major release will do.
+/// The oldest release whose driver can run a program. From 11 on, any driver of the same major release will do.
 pub fn floor(cuda: Cuda) -> Cuda {
     if cuda.0 >= 11 { (cuda.0, 0) } else { cuda }
 }

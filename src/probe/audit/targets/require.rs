@@ -15,7 +15,7 @@ pub struct Host<'a> {
     pub gpu: Option<&'a GpuTarget>,
 }
 
-/// Whether the host gets in under some brand that its GPU could have. Absent where the text cannot be read.
+/// Whether the host meets the requirement with some brand that its GPU could have. Absent if it cannot be parsed.
 pub fn admits(requirement: &str, host: &Host) -> Option<bool> {
     let brands = match host.gpu {
         Some(gpu) if gpu.is_desktop() => DESKTOP_BRANDS.to_vec(),
@@ -77,7 +77,7 @@ mod tests {
     }
 
     #[test]
-    fn a_long_term_branch_is_let_in_by_brand() {
+    fn a_long_term_branch_is_admitted_by_brand() {
         let official = "cuda>=12.6 brand=tesla,driver>=470,driver<471 brand=tesla,driver>=535,driver<536";
         for (driver, gpu, expected) in [
             ("560", "rtx4090", true),

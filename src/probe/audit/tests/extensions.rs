@@ -13,7 +13,7 @@ fn an_extension_warns_unless_it_is_imported() {
     image.library("site/fast/ops.so", &(calling("_ZN3c104keptEv") + &fatbin("sm_80")), TORCH);
     assert_eq!(image.target("a100", "").findings(), CLEAN);
     assert_eq!(image.target("h100", "").findings(), ["warn no-kernel-for-arch arch/sm_90/fast"]);
-    image.plan.imports = vec!["fast.layers".to_owned()];
+    image.inputs.imports = vec!["fast.layers".to_owned()];
     assert_eq!(image.findings(), ["fail no-kernel-for-arch arch/sm_90/fast"]);
 }
 
@@ -34,7 +34,7 @@ fn a_module_beside_the_package_belongs_to_it_through_their_wheel() {
     image.write("site/flash/__init__.py", "");
     image.library("site/flash_cuda.abi3.so", &calling("_ZN3c104goneEi"), TORCH);
     image.wheel("flash-2.0", &["flash/__init__.py", "flash_cuda.abi3.so"], "");
-    image.plan.imports = vec!["flash".to_owned()];
+    image.inputs.imports = vec!["flash".to_owned()];
     assert_eq!(image.findings(), ["fail cxx-abi-mismatch link/flash"]);
 }
 
@@ -47,7 +47,7 @@ fn plugins_and_variants_that_cannot_load_are_silent() {
     image.library("site/bits/libbits_cuda118.so", &fatbin("sm_80"), "gone/libcudart.so.11.0");
     image.library("site/bits/libbits_cuda121.so", &fatbin("sm_80"), "");
     image.library("site/bits/libbits_cuda124.so", &fatbin("sm_80 sm_90"), "");
-    image.plan.imports = vec!["bits".to_owned()];
+    image.inputs.imports = vec!["bits".to_owned()];
     assert_eq!(image.target("h100", "").findings(), CLEAN);
     assert_eq!(image.target("t4", "").findings(), ["fail no-kernel-for-arch arch/sm_75/bits"]);
 }
@@ -58,7 +58,7 @@ fn builds_that_share_a_name_are_variants() {
     image.write("site/ring/__init__.py", "from . import MPI");
     image.library("gone/libmpi.so.12", "", "");
     image.library("site/ring/MPI.mpich.so", &fatbin("sm_90"), "gone/libmpi.so.12");
-    image.plan.imports = vec!["ring".to_owned()];
+    image.inputs.imports = vec!["ring".to_owned()];
     assert_eq!(image.findings(), ["fail library-missing link/ring"]);
     image.library("site/ring/MPI.openmpi.so", &fatbin("sm_90"), "");
     assert_eq!(image.findings(), CLEAN);
@@ -70,7 +70,7 @@ fn an_imported_extension_that_is_no_library_fails() {
     image.write("site/fast/__init__.py", "");
     image.write("site/fast/_C.so", "version https://git-lfs.github.com/spec/v1");
     assert_eq!(image.findings(), CLEAN);
-    image.plan.imports = vec!["fast".to_owned()];
+    image.inputs.imports = vec!["fast".to_owned()];
     assert!(image.advice().contains("site/fast/_C.so cannot be loaded: it is not an ELF file"));
 }
 
@@ -94,7 +94,7 @@ fn tensorflow_with_no_cuda_at_all_fails_only_if_it_is_declared() {
     image.write("site/tensorflow/python/platform/build_info.py", "[('cuda_version', '12.5.1')]");
     assert_eq!(image.findings(), ["warn library-missing link/tensorflow"]);
     image
-        .plan
+        .inputs
         .declared
         .extend(crate::model::component::Declaration::parse("tensorflow".parse().unwrap(), "any").unwrap());
     assert_eq!(image.findings(), ["fail library-missing link/tensorflow"]);

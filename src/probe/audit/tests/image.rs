@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use proptest::test_runner::{Config, RngSeed};
+use strum::VariantArray;
 
-use crate::model::component::Component;
-use crate::model::device::Device;
-use crate::model::environment::{Environment, LibraryFile, Python, Stack, StackKind};
-use crate::model::protocol::{Finding, Outcome, Plan, Search};
+use crate::model::environment::{Environment, Python};
+use crate::model::library::Library;
+use crate::model::protocol::{Finding, Outcome, Search};
+use crate::model::stack::{LibraryFile, Stack, StackKind};
 use crate::probe::audit::system::System;
-use crate::probe::audit::{Audit, audit};
+use crate::probe::audit::{Inputs, Report, audit};
 
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -21,16 +22,15 @@ pub fn seeded() -> Config {
 /// A folder in which `lib` is the loader's default folder and `site` is Python's.
 pub struct Image {
     root: tempfile::TempDir,
-    pub plan: Plan,
-    pub device: Option<Device>,
+    pub inputs: Inputs,
     pub library_path: Vec<&'static str>,
     pub require_cuda: Option<&'static str>,
 }
 
 impl Image {
     pub fn new() -> Self {
-        let plan = Plan { search: Search::Active, ..Plan::default() };
-        Self { root: tempfile::tempdir().unwrap(), plan, device: None, library_path: Vec::new(), require_cuda: None }
+        let inputs = Inputs { search: Search::Active, ..Inputs::default() };
+        Self { root: tempfile::tempdir().unwrap(), inputs, library_path: Vec::new(), require_cuda: None }
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -69,8 +69,8 @@ impl Image {
     }
 
     pub fn target(&mut self, gpus: &str, drivers: &str) -> &Self {
-        self.plan.targets.gpus = gpus.split_whitespace().map(|gpu| gpu.parse().unwrap()).collect();
-        self.plan.targets.drivers = drivers.split_whitespace().map(|driver| driver.parse().unwrap()).collect();
+        self.inputs.targets.gpus = gpus.split_whitespace().map(|gpu| gpu.parse().unwrap()).collect();
+        self.inputs.targets.drivers = drivers.split_whitespace().map(|driver| driver.parse().unwrap()).collect();
         self
     }
 
@@ -84,10 +84,10 @@ impl Image {
         }
     }
 
-    pub fn audit(&self) -> Audit {
+    pub fn audit(&self) -> Report {
         let python = Python { sites: vec![self.path("site")], ..Python::default() };
         let environment = Environment { stacks: stack(&self.path("lib")), python: Some(python), ..Default::default() };
-        let audit = audit(&self.plan, &environment, self.device.as_ref(), &self.system());
+        let audit = audit(&Inputs { environment, ..self.inputs.clone() }, &self.system());
         let by_id: BTreeMap<_, _> = audit.checks.iter().cloned().collect();
         assert_eq!(by_id.len(), audit.checks.len(), "ids are unique");
         audit
@@ -116,19 +116,12 @@ impl Image {
 }
 
 fn stack(dir: &Path) -> Vec<Stack> {
-    let stems = [
-        (Component::Cuda, "libcudart"),
-        (Component::Nvrtc, "libnvrtc"),
-        (Component::Cublas, "libcublas"),
-        (Component::Cudnn, "libcudnn"),
-        (Component::TensorRt, "libnvinfer"),
-        (Component::TensorRt, "libtensorrt_rtx"),
-    ];
-    let find = |(component, stem)| {
+    let stems = Library::VARIANTS.iter().flat_map(|it| it.spec().stems.iter().map(|stem| (*it, stem)));
+    let find = |(library, stem)| {
         let files = (1..14).map(|major| LibraryFile { path: dir.join(format!("{stem}.so.{major}")), major });
-        files.into_iter().find(|file| file.path.exists()).map(|file| (component, file))
+        files.into_iter().find(|file| file.path.exists()).map(|file| (library, file))
     };
-    let libraries: BTreeMap<_, _> = stems.into_iter().filter_map(find).collect();
+    let libraries: BTreeMap<_, _> = stems.filter_map(find).collect();
     let stack = Stack { kind: StackKind::Loader, libraries, search_first: Vec::new() };
     Some(stack).filter(|stack| !stack.libraries.is_empty()).into_iter().collect()
 }

@@ -32,7 +32,7 @@ fn folders_are_searched_in_glibcs_order() {
 #[test]
 fn fifos_and_link_loops_are_passed_over() {
     let mut image = with_torch();
-    image.plan.imports = vec!["odd".to_owned()];
+    image.inputs.imports = vec!["odd".to_owned()];
     image.library_path = vec!["site/odd"];
     image.write("site/odd/__init__.py", "");
     symlink("libcudnn_adv.so.9", image.path("site/odd/libcudnn_adv.so.9")).unwrap();

@@ -27,7 +27,7 @@ fn native_code_passes_ptx_warns_and_nothing_fails() {
 #[test]
 fn the_gpu_in_use_is_the_target_until_one_is_declared() {
     let mut image = with_cuda("13.0.96", "sm_80");
-    image.device = Some(Device {
+    image.inputs.device = Some(Device {
         name: "NVIDIA H200".to_owned(),
         capability: ComputeCapability::new(9, 0),
         driver: "575.57.08".parse().ok(),

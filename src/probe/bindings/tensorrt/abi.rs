@@ -18,7 +18,7 @@ pub const SET_PRECISION: usize = 10;
 pub const SET_OUTPUT_TYPE: usize = 14;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Era {
+pub enum Generation {
     /// 8 and 9: 32-bit sizes passed by value, and a flag for explicit batches.
     Narrow,
     /// 10: 64-bit sizes passed by reference.
@@ -29,7 +29,7 @@ pub enum Era {
 
 #[derive(Clone, Copy)]
 pub struct Abi {
-    pub era: Era,
+    pub generation: Generation,
     pub create_builder_config: usize,
     pub create_network_v2: usize,
     pub build_serialized_network: usize,
@@ -49,7 +49,7 @@ pub struct Abi {
 }
 
 const V8: Abi = Abi {
-    era: Era::Narrow,
+    generation: Generation::Narrow,
     create_builder_config: 9,
     create_network_v2: 11,
     build_serialized_network: 17,
@@ -67,7 +67,7 @@ const V8: Abi = Abi {
 };
 
 const V10: Abi = Abi {
-    era: Era::Wide,
+    generation: Generation::Wide,
     create_builder_config: 7,
     create_network_v2: 8,
     build_serialized_network: 14,
@@ -85,7 +85,7 @@ const V10: Abi = Abi {
 };
 
 const V11: Abi = Abi {
-    era: Era::Typed,
+    generation: Generation::Typed,
     create_builder_config: 5,
     create_network_v2: 6,
     build_serialized_network: 11,

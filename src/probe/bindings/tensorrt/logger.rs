@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 use std::sync::{Mutex, PoisonError};
 
-use super::abi::Era;
+use super::abi::Generation;
 use crate::probe::bindings::library::{Handle, text};
 
 const ERROR: i32 = 1;
@@ -20,11 +20,11 @@ struct InterfaceInfo {
 }
 
 /// A logger that lives as long as the process, since TensorRT keeps the first one that it is given.
-pub fn new(era: Era) -> Handle {
+pub fn new(generation: Generation) -> Handle {
     let (log, destroy) = (log as *const c_void, destroy as *const c_void);
-    let methods = match era {
-        Era::Narrow | Era::Wide => vec![log, destroy, destroy],
-        Era::Typed => vec![language as *const c_void, interface as *const c_void, destroy, destroy, log],
+    let methods = match generation {
+        Generation::Narrow | Generation::Wide => vec![log, destroy, destroy],
+        Generation::Typed => vec![language as *const c_void, interface as *const c_void, destroy, destroy, log],
     };
     // A vtable's address points past its offset-to-top and its type information.
     let vtable = [vec![std::ptr::null(); 2], methods].concat().leak();
@@ -36,7 +36,7 @@ pub fn take_errors() -> String {
     std::mem::take(&mut *ERRORS.lock().unwrap_or_else(PoisonError::into_inner)).join("; ")
 }
 
-/// Work that succeeded may have logged errors, which must not pass for the cause of a later failure.
+/// Work that succeeded may have logged errors, which must not be reported as the cause of a later failure.
 pub fn forget_errors() {
     take_errors();
 }

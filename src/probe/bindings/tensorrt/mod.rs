@@ -10,12 +10,12 @@ use std::ptr;
 
 use super::Result;
 use super::driver::{Gpu, Span};
-use super::library::{Handle, Library, raw_call};
+use super::library::{Handle, SharedLibrary, raw_call};
 use crate::model::catalog::conv::Shape;
-use crate::model::catalog::dtype::Dtype;
 use crate::model::device::ComputeCapability;
+use crate::model::dtype::Dtype;
 use crate::model::version::Version;
-use abi::{Abi, Era};
+use abi::{Abi, Generation};
 use object::{Dims, Object, Owned, Weights, failure, method};
 
 const INPUT: &CStr = c"input";
@@ -47,7 +47,7 @@ impl Network<'_> {
 }
 
 pub struct TensorRt {
-    library: Library,
+    library: SharedLibrary,
     abi: Abi,
     logger: Handle,
     /// Making one takes seconds, so it is kept from one build to the next.
@@ -55,9 +55,14 @@ pub struct TensorRt {
 }
 
 impl TensorRt {
-    /// Gives nothing for a release whose interface is unknown.
-    pub fn new(library: Library, version: &Version) -> Option<Self> {
-        Abi::of(version).map(|abi| Self { library, abi, logger: logger::new(abi.era), spare_builder: Cell::new(None) })
+    /// Returns `None` for a release whose interface is unknown.
+    pub fn new(library: SharedLibrary, version: &Version) -> Option<Self> {
+        Abi::of(version).map(|abi| Self {
+            library,
+            abi,
+            logger: logger::new(abi.generation),
+            spare_builder: Cell::new(None),
+        })
     }
 
     /// Makes a builder, which loads its resources.
@@ -83,7 +88,7 @@ impl TensorRt {
 
     fn build_with(&self, builder: &Owned, spec: &Network<'_>) -> Result<Vec<u8>> {
         let abi = self.abi;
-        let explicit_batch = u32::from(abi.era == Era::Narrow);
+        let explicit_batch = u32::from(abi.generation == Generation::Narrow);
         // SAFETY: this release's slots and signatures. Objects are dropped in reverse order of creation, and the
         // weights outlive the build.
         unsafe {
@@ -99,7 +104,7 @@ impl TensorRt {
             if let (Dtype::F16, Some(set_flag), Some(set_type)) = (spec.dtype, abi.set_flag, abi.set_type) {
                 method!(config.0, set_flag, (FIRST => i32) -> ());
                 method!(output, set_type, (spec.data_type() => i32) -> ());
-                if let Some(flag) = self.flag_to_insist(spec) {
+                if let Some(flag) = self.strict_f16_flag(spec) {
                     method!(config.0, set_flag, (flag => i32) -> ());
                 }
             }
@@ -114,8 +119,8 @@ impl TensorRt {
         }
     }
 
-    /// The flag that holds each layer to f16, where the release has it and the GPU is sure to have such kernels.
-    fn flag_to_insist(&self, spec: &Network<'_>) -> Option<i32> {
+    /// The flag that forces each layer to f16, if the release has it and the GPU is sure to have such kernels.
+    fn strict_f16_flag(&self, spec: &Network<'_>) -> Option<i32> {
         self.abi.obey_precision.filter(|_| spec.dtype == Dtype::F16 && spec.gpu.is_some_and(|gpu| gpu.major >= 7))
     }
 
@@ -132,14 +137,14 @@ impl TensorRt {
         unsafe {
             let output_of = |call: &str, layer: Handle| {
                 let layer = Object::made_by(call, layer)?;
-                if self.flag_to_insist(spec).is_some() {
+                if self.strict_f16_flag(spec).is_some() {
                     method!(layer, abi::SET_PRECISION, (dtype => i32) -> ());
                     method!(layer, abi::SET_OUTPUT_TYPE, (0 => i32, dtype => i32) -> ());
                 }
                 Object::made_by(call, method!(layer, abi::GET_OUTPUT, (0 => i32) -> Handle))
             };
             let (convolved, constant);
-            if abi.era == Era::Narrow {
+            if abi.generation == Generation::Narrow {
                 let input = method!(network, abi::ADD_INPUT, (name => *const c_char, dtype => i32, Dims::new(&input_dims) => Dims<i32>) -> Handle);
                 convolved = method!(network, abi.add_convolution_nd, (
                     Object::made_by("addInput", input)? => Object, shape.filters as i32 => i32,
@@ -164,7 +169,7 @@ impl TensorRt {
         }
     }
 
-    /// Loads a serialized engine in a runtime of its own, with no builder there to lend it kernels.
+    /// Loads a serialized engine in a runtime of its own, so that it cannot use kernels that a builder loaded.
     pub fn load(&self, plan: &[u8]) -> Result<Engine> {
         self.spare_builder.take();
         logger::forget_errors();

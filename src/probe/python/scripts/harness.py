@@ -1,6 +1,6 @@
 """Serves the probe's requests inside the image's own Python, from 3.7 on, with the standard library alone.
 
-A script only computes. Inputs come from the probe and outputs go back to it, which holds them against its references.
+A script only computes. Inputs come from the probe and outputs go back to it, which compares them with its references.
 """
 
 from __future__ import annotations
@@ -48,29 +48,18 @@ def release(version: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 
-# Each library's file name, and how to ask for its version: as a result, through pointers, or by property.
-LIBRARIES = {
-    "cuda": ("libcudart", "cudaRuntimeGetVersion", 1),
-    "nvrtc": ("libnvrtc", "nvrtcVersion", 2),
-    "cublas": ("libcublas", "cublasGetProperty", 3),
-    "cudnn": ("libcudnn", "cudnnGetVersion", 0),
-    "nccl": ("libnccl", "ncclGetVersion", 1),
-    "tensorrt": ("libnvinfer", "getInferLibVersion", 0),
-    "cufft": ("libcufft", "cufftGetProperty", 3),
-    "curand": ("libcurand", "curandGetProperty", 3),
-    "cusolver": ("libcusolver", "cusolverGetProperty", 3),
-    "cusparse": ("libcusparse", "cusparseGetProperty", 3),
-}
-# Compilers must be seen to work, so every cache that could stand in for one starts empty.
+# The probe's tables of libraries and frameworks, which it sends with the script.
+TABLES: dict[str, Any] = {}
+# These caches start empty, so that a cached result cannot hide a broken compiler.
 CACHES = ["TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUPY_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR"]
 
 
-def version_numbers(path: str, symbol: str, count: int) -> list[int]:
+def version_numbers(path: str, symbol: str, call: str) -> list[int]:
     function = getattr(ctypes.CDLL(path, mode=os.RTLD_NOLOAD | os.RTLD_LAZY), symbol)
-    if count == 0:
+    if call == "Returns":
         return [function()]
-    numbers = [ctypes.c_uint() for _ in range(count)]
-    if count == 3:
+    numbers = [ctypes.c_uint() for _ in range({"OnePointer": 1, "TwoPointers": 2, "ByProperty": 3}[call])]
+    if call == "ByProperty":
         for index, number in enumerate(numbers):
             function(index, ctypes.byref(number))
     else:
@@ -82,10 +71,10 @@ def mapped_libraries() -> dict[str, tuple[str, list[int]]]:
     with open("/proc/self/maps", errors="replace") as maps:
         paths = {line[line.index("/") :].rstrip("\n") for line in maps if ".so" in line and "/" in line}
     found = {}
-    for component, (stem, symbol, count) in LIBRARIES.items():
+    for library, stem, symbol, call in TABLES["libraries"]:
         for path in sorted(path for path in paths if re.search(f"/{stem}(-[0-9a-f]+)?\\.so[.0-9]*$", path)):
             try:
-                found[component] = (path, version_numbers(path, symbol, count))
+                found[library] = (path, version_numbers(path, symbol, call))
             except (OSError, AttributeError):
                 continue
     return found
@@ -93,7 +82,7 @@ def mapped_libraries() -> dict[str, tuple[str, list[int]]]:
 
 def load(source: str, script: dict[str, Any]) -> Result:
     linecache.cache["gpuvet"] = (len(source), None, source.splitlines(True), "gpuvet")
-    # A source tree in the working folder must not stand in for the installed framework.
+    # A source tree in the working folder must not be imported in place of the installed framework.
     sys.path[:] = [folder for folder in sys.path if folder]
     exec(compile(source, "gpuvet", "exec"), script)  # noqa: S102
     return Result(facts=script["describe"]())
@@ -102,6 +91,7 @@ def load(source: str, script: dict[str, Any]) -> Result:
 def answer(request: dict[str, Any], inputs: list[Tensor], script: dict[str, Any]) -> tuple[dict[str, Any], list[bytes]]:
     try:
         if request["function"] == "load":
+            TABLES.update(request["tables"])
             result = load(request["source"], script)
         else:
             settings = (request.get("dtype", ""), request.get("variant", ""), request.get("sm", 0))
@@ -113,13 +103,8 @@ def answer(request: dict[str, Any], inputs: list[Tensor], script: dict[str, Any]
         traceback.print_exc()
         text = f"{type(error).__name__}: {error}".strip()[:2000]
         return {"error": text.encode(errors="replace").decode()}, []
-    lengths = [len(output) // 4 for output in outputs]
-    return {
-        "device": result.device,
-        "facts": result.facts or {},
-        "lengths": lengths,
-        "mapped": mapped_libraries(),
-    }, outputs
+    reply = {"device": result.device, "facts": result.facts or {}, "mapped": mapped_libraries()}
+    return {**reply, "lengths": [len(output) // 4 for output in outputs]}, outputs
 
 
 def serve(incoming: IO[bytes], outgoing: IO[bytes]) -> None:

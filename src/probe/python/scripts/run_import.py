@@ -6,10 +6,7 @@ import importlib
 import os
 import sys
 
-from harness import Job, Result
-
-# An extension links its framework's libraries, and counts on the framework having loaded them.
-FRAMEWORK_LIBRARIES = {"torch": ("libtorch", "libc10"), "tensorflow": ("libtensorflow",)}
+from harness import TABLES, Job, Result
 
 
 def describe() -> dict[str, str]:
@@ -22,7 +19,8 @@ def import_module(job: Job) -> Result:
     try:
         module = importlib.import_module(job.variant)
     except (ImportError, OSError) as error:
-        needed = [name for name, stems in FRAMEWORK_LIBRARIES.items() if any(stem in str(error) for stem in stems)]
+        # An extension links its framework's libraries, and expects the framework to have loaded them.
+        needed = [name for name, stems in TABLES["frameworks"] if any(stem in str(error) for stem in stems)]
         if not needed or needed[0] in sys.modules:
             raise
         importlib.import_module(needed[0])

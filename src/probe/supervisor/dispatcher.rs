@@ -1,0 +1,122 @@
+//! A thread that sends a job's checks to one worker, one at a time, and replaces the worker whenever it is lost.
+//!
+//! Starting a library takes longer than most checks. So while a helper waits for the lead worker to report on that, it
+//! warms up: it runs the same steps itself, and their results are not reported.
+
+use std::time::Instant;
+
+use super::Supervisor;
+use super::gpu_slots::GpuSlot;
+use super::queue::{Queue, Role};
+use super::worker_handle::WorkerHandle;
+use crate::model::catalog::DRIVER_INIT;
+use crate::model::check_id::CheckId;
+use crate::model::protocol::Outcome;
+use crate::probe::channel::{Reply, Request};
+use crate::probe::planned::{JobName, Planned};
+use crate::probe::task::Task;
+
+/// An outcome, and what the worker printed while it ran the check.
+type Ran = (Outcome, String);
+
+pub struct Dispatcher<'a> {
+    supervisor: &'a Supervisor<'a>,
+    queue: &'a Queue<'a>,
+    /// The worker and the checks that it has run. It is declared first, so that it ends before its slot is freed.
+    worker: Option<(WorkerHandle, Vec<CheckId>)>,
+    slot: Option<GpuSlot<'a>>,
+}
+
+impl<'a> Dispatcher<'a> {
+    pub fn new(supervisor: &'a Supervisor<'a>, queue: &'a Queue<'a>) -> Self {
+        Self { supervisor, queue, worker: None, slot: None }
+    }
+
+    pub fn run(mut self, role: Role) {
+        let supervisor = self.supervisor;
+        while let Some(check) = self.queue.take(role) {
+            let prepared = self.prepare(check);
+            let mut timed = || (Instant::now(), self.send(check, |reply| supervisor.forward(reply)));
+            let (start, (outcome, output)) = match prepared {
+                Ok(()) if check.needs_gpu_lock => supervisor.gpu_lock.hold(&check.id, &supervisor.events, timed),
+                Ok(()) => timed(),
+                Err(result) => (Instant::now(), result),
+            };
+            if matches!(outcome, Outcome::TimedOut { .. }) {
+                self.queue.note_hang(check);
+            }
+            supervisor.report(&check.id, start, outcome, output);
+        }
+    }
+
+    /// Waits until `check` can run. If it cannot, the error is its result.
+    fn prepare(&mut self, check: &Planned) -> Result<(), Ran> {
+        let Supervisor { finished, gpu_slots, .. } = self.supervisor;
+        if let Some(skip) = &check.skip {
+            return Err((Outcome::Skipped(skip.clone()), String::new()));
+        }
+        let warmed_up = self.warm_up_for(check);
+        check.after.iter().for_each(|other| _ = finished.wait_for(other));
+        let blocked = check.needs.iter().find_map(|need| finished.wait_for(need)).map(Outcome::Skipped);
+        if let Some(outcome) = blocked.or_else(|| self.queue.reason_to_stop()) {
+            return Err((outcome, String::new()));
+        }
+        // A step that worked in another worker failed in this one. The check would have had to run that step too.
+        warmed_up?;
+        // No deadlock: a worker takes a GPU slot only after its dependencies finish.
+        if check.may_use_gpu() {
+            self.slot.get_or_insert_with(|| gpu_slots.take());
+        }
+        Ok(())
+    }
+
+    fn warm_up_for(&mut self, check: &Planned) -> Result<(), Ran> {
+        let Supervisor { finished, gpu_slots, checks, .. } = self.supervisor;
+        if check.needs.iter().all(|need| finished.has(need)) {
+            return Ok(());
+        }
+        let driver = check.needs.iter().find(|id| id.as_str() == DRIVER_INIT);
+        let needs = check.needs.iter().filter(|id| Some(*id) != driver).map(|id| checks[id]);
+        let (on_gpu, off_gpu): (Vec<&Planned>, Vec<_>) = needs.partition(|it| it.may_use_gpu());
+        off_gpu.iter().try_for_each(|need| self.warm_up(need))?;
+        if driver.is_some_and(|it| !finished.has(it)) && self.queue.job.stack.is_some() {
+            self.warm_up(&Planned::new(JobName::Driver, CheckId::new("driver/open"), Task::DriverOpen))?;
+        }
+        // Taking a slot before the dependencies finish is safe only if no other worker can be kept waiting for it.
+        if on_gpu.is_empty() || driver.and_then(|it| finished.wait_for(it)).is_some() || !gpu_slots.are_enough_for_all()
+        {
+            return Ok(());
+        }
+        self.slot.get_or_insert_with(|| gpu_slots.take());
+        on_gpu.iter().try_for_each(|need| self.warm_up(need))
+    }
+
+    /// Replies and output are dropped, since another dispatcher reports on this check.
+    fn warm_up(&mut self, check: &Planned) -> Result<(), Ran> {
+        if self.worker.as_ref().is_some_and(|(_, done)| done.contains(&check.id)) {
+            return Ok(());
+        }
+        let (outcome, output) = self.send(check, drop);
+        if outcome.succeeded() {
+            return Ok(());
+        }
+        self.worker = None;
+        Err((outcome, output))
+    }
+
+    /// Runs a check. A worker that died, hung or broke its CUDA context is dropped, and the next check starts a new one.
+    fn send(&mut self, check: &Planned, on_reply: impl FnMut(Reply)) -> Ran {
+        let start = || self.supervisor.start_worker(self.queue.job).map(|worker| (worker, Vec::new()));
+        let (mut worker, mut done) = match self.worker.take().map_or_else(start, Ok) {
+            Ok(worker) => worker,
+            Err(error) => return (Outcome::Unable(format!("cannot start a worker process: {error}")), String::new()),
+        };
+        let device = self.supervisor.gpu_slots.device.get().cloned();
+        let request = Request { id: check.id.clone(), task: check.task.clone(), device };
+        let (outcome, reusable) = worker.run(&request, check.timeout(&self.supervisor.plan), on_reply);
+        let output = worker.take_output();
+        done.push(request.id);
+        self.worker = reusable.then_some((worker, done));
+        (outcome, output)
+    }
+}

@@ -1,0 +1,55 @@
+//! What a worker is asked to run. A check's id only names it; its task says what it does.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::catalog::libs::LibsCase;
+use crate::model::catalog::tensorrt::Precision;
+use crate::model::catalog::{conv, gemm};
+use crate::model::cell::UserCommand;
+use crate::model::component::Subject;
+use crate::model::dtype::Dtype;
+use crate::model::framework::{Framework, Operation};
+use crate::model::library::Library;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Task {
+    NothingFound,
+    /// The version of Python or of a framework, or the absence of something that the cell declares.
+    InstalledVersion(Subject),
+    LibraryVersion(Library),
+    Audit,
+    /// The part of `DriverInit` that uses no GPU memory. It runs only as a warm-up, and is never reported.
+    DriverOpen,
+    DriverInit,
+    DriverPtx,
+    DriverRuntime,
+    Nvrtc,
+    GemmInit,
+    Gemm(gemm::Case),
+    ConvInit,
+    Conv(conv::Case),
+    Libs(LibsCase),
+    TensorRtInit,
+    TensorRtBuild(Precision),
+    TensorRtInfer(Precision),
+    TensorRtPython,
+    Framework(Framework, FrameworkTask),
+    Import(String),
+    Command(UserCommand),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum FrameworkTask {
+    Import,
+    Device,
+    Compute(Computation),
+    /// The version of the copy that the framework loaded.
+    Version(Library),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Computation {
+    pub operation: Operation,
+    pub dtype: Dtype,
+    pub variant: String,
+}
