@@ -99,6 +99,15 @@ fn each_import_has_a_process_of_its_own_and_is_diagnosed() {
     assert!(run.cell(0).message("import/extension").ends_with("after torch"));
 }
 
+#[test]
+fn a_long_error_is_not_cut_inside_a_word() {
+    let workspace = Workspace::new();
+    // The limit of 2,000 characters falls inside the last word, which could be a secret.
+    let source = "raise ImportError('first' + ' ' * 1970 + 'q7Zk2mXw9Lp4Rt8Vb3Nc6Hd1')";
+    let Some(run) = with_fake(&workspace, "cupy", source, &["--gpus", "none"]) else { return };
+    assert_eq!(run.exits(1).cell(0).message("cupy/import"), "ImportError: first");
+}
+
 /// A Python that has one stand-in framework, with this source, and nothing else of note.
 fn with_fake(workspace: &Workspace, framework: &str, source: &str, arguments: &[&str]) -> Option<Run> {
     let python = real("onnxruntime-cpu")?.join("bin");

@@ -88,6 +88,11 @@ def load(source: str, script: dict[str, Any]) -> Result:
     return Result(facts=script["describe"]())
 
 
+def shorten(text: str, limit: int) -> str:
+    """Cuts between words, because half of a secret cannot be masked."""
+    return text if len(text) <= limit else re.sub(r"\s*\S*\Z", "", text[: limit + 1])
+
+
 def answer(request: dict[str, Any], inputs: list[Tensor], script: dict[str, Any]) -> tuple[dict[str, Any], list[bytes]]:
     try:
         if request["function"] == "load":
@@ -101,7 +106,7 @@ def answer(request: dict[str, Any], inputs: list[Tensor], script: dict[str, Any]
         return {"unsupported": str(reason)}, []
     except (Exception, SystemExit) as error:  # noqa: BLE001
         traceback.print_exc()
-        text = f"{type(error).__name__}: {error}".strip()[:2000]
+        text = shorten(f"{type(error).__name__}: {error}".strip(), 2000)
         return {"error": text.encode(errors="replace").decode()}, []
     reply = {"device": result.device, "facts": result.facts or {}, "mapped": mapped_libraries()}
     return {**reply, "lengths": [len(output) // 4 for output in outputs]}, outputs
