@@ -129,7 +129,10 @@ fn copying_the_whole_context_takes_nothing_that_gpuvet_wrote_so_an_unchanged_ima
     }
     fs::create_dir(workspace.path("empty")).unwrap();
     let run = |out: &str| {
-        let flags = [&["--out", out, "--reuse", out], &QUICK[..]].concat();
+        // `--reuse .` would read `mine/results.json` too, and refuse it.
+        let reuse = if out == "." { "reports" } else { out };
+        // A pass on a GPU is reused only where the driver's release is known, and the stand-in has none.
+        let flags = ["--out", out, "--reuse", reuse, "--gpus", "none", "--checks", "version"];
         workspace.run("build: {network: none}", &flags).exits(0);
         let results = fs::read(workspace.path(out).join("results.json")).unwrap();
         serde_json::from_slice::<serde_json::Value>(&results).unwrap()["cells"][0].take()
