@@ -13,6 +13,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::machine::{nvidia_hardware, on_path};
 use super::{Ended, Engine, EngineError, GpuRequest, Launch, NUDGE, PROBE, Sink, Stream, own_platform, plan_json};
 use crate::model::environment::has_device_nodes;
 use crate::model::protocol::PLAN_FILE;
@@ -128,6 +129,10 @@ impl Engine for Local {
     /// Where the user has narrowed the visible GPUs, no other is touched.
     fn gpus(&self) -> Vec<String> {
         std::env::var(VISIBLE).map_or_else(|_| super::local_gpus(), |ids| ids.split(',').map(str::to_owned).collect())
+    }
+
+    fn expected_gpu(&self) -> Option<String> {
+        Some(format!("{}, and {}", on_path("nvidia-smi")?, nvidia_hardware()?))
     }
 
     fn run_probe<'a>(

@@ -1,6 +1,12 @@
-//! What the machine that runs the cells has to share out.
+//! What the machine that runs the cells has: cores, memory and NVIDIA hardware.
 
 use std::num::NonZeroUsize;
+use std::path::Path;
+use std::{env, fs};
+
+const NVIDIA_PCI_VENDOR: &str = "0x10de";
+/// The class of display controllers, which includes the 3D controllers of data centres.
+const DISPLAY_PCI_CLASS: &str = "0x03";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Machine {
@@ -10,11 +16,30 @@ pub struct Machine {
 
 impl Machine {
     pub fn this_one() -> Self {
-        let listing = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+        let listing = fs::read_to_string("/proc/meminfo").unwrap_or_default();
         let available = listing.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.strip_suffix("kB"));
         Self {
             cores: std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
             memory_bytes: available.and_then(|kib| kib.trim().parse().ok()).map_or(0, |kib: u64| kib << 10),
         }
     }
+}
+
+/// What shows that this machine has, or had, an NVIDIA GPU. Either sign outlasts a GPU that has stopped working.
+pub fn nvidia_hardware() -> Option<String> {
+    let is_gpu = |device: &fs::DirEntry| {
+        let read = |name| fs::read_to_string(device.path().join(name)).unwrap_or_default();
+        read("vendor").trim() == NVIDIA_PCI_VENDOR && read("class").starts_with(DISPLAY_PCI_CLASS)
+    };
+    if let Some(gpu) = fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten().find(is_gpu) {
+        return Some(format!("this machine has an NVIDIA GPU at PCI address {}", gpu.file_name().display()));
+    }
+    let is_loaded = ["/proc/driver/nvidia/version", "/sys/module/nvidia"].iter().any(|path| Path::new(path).exists());
+    is_loaded.then(|| "NVIDIA's driver is loaded".to_owned())
+}
+
+/// Says so, if `program` is on the PATH.
+pub fn on_path(program: &str) -> Option<String> {
+    let is_there = env::split_paths(&env::var_os("PATH")?).any(|folder| folder.join(program).is_file());
+    is_there.then(|| format!("{program} is on the PATH"))
 }

@@ -33,6 +33,9 @@ pub trait Engine: Send + Sync {
     /// The GPUs that `--gpus all` stands for. Where the engine cannot list them, that is the first.
     fn gpus(&self) -> Vec<String>;
 
+    /// Why it should have a GPU to give, if it should. Under `gpus: auto`, a missing GPU is then an error.
+    fn expected_gpu(&self) -> Option<String>;
+
     fn machine(&self) -> Machine {
         Machine::this_one()
     }

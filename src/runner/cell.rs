@@ -88,10 +88,13 @@ impl Runner<'_> {
             let attempt = self.probe(index, cell, ready, &lease, company).await;
             result.seconds = add_time(result.seconds, start.elapsed());
             match &attempt {
-                Err(EngineError::NoGpu(_)) if cell.gpus == GpuChoice::Auto && !gpus.is_empty() => {
-                    result.notes.push("no GPU is on offer, so only the checks that need none ran".to_owned());
-                    gpus.clear();
-                    continue;
+                Err(error @ EngineError::NoGpu(_)) if cell.gpus == GpuChoice::Auto && !gpus.is_empty() => {
+                    let Some(why) = ready.engine.expected_gpu() else {
+                        result.notes.push("no GPU is on offer, so only the checks that need none ran".to_owned());
+                        gpus.clear();
+                        continue;
+                    };
+                    verdict::refuse(lost_gpu(error, &why), &mut result);
                 }
                 Err(error) => verdict::refuse(*refusal(cell, error), &mut result),
                 Ok(attempt) => {
@@ -210,6 +213,13 @@ pub(super) fn refusal(cell: &Cell, error: &EngineError) -> Box<CheckResult> {
             startup::refused(&message, cell.container.user.as_deref())
         }
     })
+}
+
+/// For `gpus: auto`. `why` says why there should have been a GPU.
+fn lost_gpu(error: &EngineError, why: &str) -> CheckResult {
+    let fix = "Check the GPU with `nvidia-smi` and `gpuvet doctor`, or pass `--gpus none` to check what needs no GPU.";
+    let message = format!("`gpus: auto` expected a GPU, since {why}; but {error}");
+    CheckResult { fix: Some(fix.to_owned()), ..startup::no_gpu(&message) }
 }
 
 /// Every check with all that it printed, which the result keeps only for those that did not pass.

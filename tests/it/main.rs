@@ -2,6 +2,7 @@
 
 mod action;
 mod audit;
+mod auto_gpus;
 mod build;
 mod cli;
 mod containers;

@@ -7,6 +7,7 @@ use bollard::models::{DeviceRequest, SystemInfo};
 use tokio_util::sync::CancellationToken;
 
 use super::Docker;
+use super::gpu_setup::GpuSetup;
 use crate::engine::{Ended, EngineError, GpuRequest, Launch, Sink};
 use crate::model::results::Injection;
 use crate::model::version::Version;
@@ -14,6 +15,8 @@ use crate::model::version::Version;
 const CDI_PREFIX: &str = "nvidia.com/gpu=";
 /// How engines say that they have no such way, as against a way that is broken.
 const REFUSALS: [&str; 3] = ["could not select device driver", "unresolvable CDI devices", "no known GPU vendor found"];
+/// How the container toolkit fails where it is installed and NVIDIA's driver is not.
+const NO_DRIVER: [&str; 3] = ["driver not loaded", "libnvidia-ml.so", "failed to stat CDI host device"];
 
 /// Before this, Podman's Docker-compatible socket ignores a CDI request too.
 const PODMAN_WITH_CDI: [u64; 1] = [5];
@@ -76,17 +79,21 @@ impl Docker {
         if self.offer.ways.is_empty() {
             return Err(EngineError::NoGpu(format!("the socket of {} ignores requests for one", self.name)));
         }
+        let has_no_hardware = matches!(self.gpu_setup, GpuSetup::NoHardware);
+        let is_refusal = |text: &str| {
+            let says = |phrases: [&str; 3]| phrases.iter().any(|phrase| text.contains(phrase));
+            says(REFUSALS) || (has_no_hardware && says(NO_DRIVER))
+        };
         let mut refusals = Vec::new();
         for &way in &self.offer.ways {
             match self.run_container(launch, Some(request(way, ids)), sink, stop).await {
-                Err(EngineError::Start(text)) if REFUSALS.iter().any(|refusal| text.contains(refusal)) => {
-                    refusals.push(text)
-                }
+                Err(EngineError::Start(text)) if is_refusal(&text) => refusals.push(text),
                 other => return other.map(|exit_code| Ended { exit_code, injection: Some(way) }),
             }
         }
-        // An engine that lists GPUs and will not hand them out is broken, not bare.
-        let error = if self.offer.discovered.is_empty() { EngineError::NoGpu } else { EngineError::Start };
+        // An engine that lists GPUs and will not hand them out is broken, unless its machine has none.
+        let error =
+            if self.offer.discovered.is_empty() || has_no_hardware { EngineError::NoGpu } else { EngineError::Start };
         Err(error(refusals.join("; ")))
     }
 }

@@ -4,6 +4,7 @@ mod address;
 mod build;
 mod build_cache;
 mod container;
+mod gpu_setup;
 mod gpus;
 mod http;
 mod images;
@@ -25,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Ended, Engine, EngineError, Launch, Machine, Sink, oci_architecture};
 pub use address::config_folder;
 pub use build::{BuildEvent, BuildRequest};
+use gpu_setup::GpuSetup;
 use gpus::GpuOffer;
 pub use images::ImageDetails;
 pub use pull::{Login, PullProgress};
@@ -45,6 +47,7 @@ pub struct Docker {
     platform: String,
     data_folder: Option<std::path::PathBuf>,
     offer: GpuOffer,
+    gpu_setup: GpuSetup,
     machine: Machine,
     pulse: Pulse,
 }
@@ -103,6 +106,7 @@ impl Docker {
             product,
             release,
             offer,
+            gpu_setup: GpuSetup::of(&info, &address),
             address,
             machine: Machine {
                 cores: info.ncpu.and_then(|it| it.try_into().ok()).unwrap_or(1),
@@ -140,6 +144,10 @@ impl Engine for Docker {
 
     fn gpus(&self) -> Vec<String> {
         self.offer.listed().unwrap_or_else(|| if self.is_remote() { vec!["0".to_owned()] } else { super::local_gpus() })
+    }
+
+    fn expected_gpu(&self) -> Option<String> {
+        self.gpu_setup.expected_gpu()
     }
 
     fn machine(&self) -> Machine {

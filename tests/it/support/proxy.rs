@@ -1,4 +1,4 @@
-//! A socket in front of the local engine, which can hold a request back, stall, or go away.
+//! A socket in front of the local engine, which can hold a request back, answer one itself, stall, or go away.
 
 use std::collections::HashSet;
 use std::fs;
@@ -34,6 +34,8 @@ struct State {
     /// The first line of each. The client makes one request a connection.
     requests: Vec<String>,
     hold: Option<Hold>,
+    /// A part of a request's first line, and the response to give in the engine's place.
+    answers: Vec<(&'static str, String)>,
     /// All of the engine's answers that have been passed on.
     relayed: Vec<u8>,
     sockets: Vec<UnixStream>,
@@ -70,6 +72,13 @@ impl Proxy {
     /// held goes on.
     pub fn hold(&self, part: &'static str, nth: usize) {
         self.change(|state| state.hold = Some(Hold { part, nth, caught: None }));
+    }
+
+    /// Answers the next request that has `part` in its first line, in the engine's place.
+    pub fn answer(&self, part: &'static str, status: u16, body: &serde_json::Value) {
+        let body = body.to_string();
+        let head = format!("HTTP/1.1 {status} \r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len());
+        self.change(|state| state.answers.push((part, head + &body)));
     }
 
     /// Waits for that request, and gives its first line.
@@ -154,6 +163,9 @@ impl Shared {
         let (mut rest, mut line) = (BufReader::new(client), String::new());
         rest.read_line(&mut line).ok()?;
         let place = self.state().record(&line);
+        if let Some((_, answer)) = self.state().answers.extract_if(.., |(part, _)| line.contains(*part)).next() {
+            return rest.get_mut().write_all(answer.as_bytes()).ok();
+        }
         drop(self.wait_while(|it| it.stalled || it.hold.as_ref().is_some_and(|hold| hold.caught == Some(place)))?);
         let engine = UnixStream::connect(engine).unwrap();
         self.state().sockets.push(engine.try_clone().ok()?);
