@@ -1,7 +1,8 @@
 //! `gpuvet clean`.
 
 use super::{Failure, Outcome, block_on, print};
-use crate::engine::docker::Docker;
+use crate::engine;
+use crate::engine::image::ImageOptions;
 use crate::error::chain;
 use crate::provision::cache::Cache;
 
@@ -14,13 +15,13 @@ pub struct Arguments {
 
 pub(super) fn execute(arguments: &Arguments) -> Outcome {
     block_on(async {
-        let (cache, docker) = (Cache::locate().map_err(failed)?, Docker::connect().await);
-        match &docker {
-            Ok(docker) => {
-                let containers = docker.remove_leftover_containers().await.map_err(failed)?;
+        let (cache, engine) = (Cache::locate().map_err(failed)?, engine::connect(ImageOptions::OFFLINE, &[]).await);
+        match &engine {
+            Ok(engine) => {
+                let containers = engine.remove_leftovers().await.map_err(failed)?;
                 print(&format!("leftover containers removed: {containers}\n"))?
             }
-            Err(error) => print(&format!("containers not looked at: {error}\n"))?,
+            Err(error) => print(&format!("containers not looked at: {}\n", chain(error)))?,
         };
         let swept = print(&format!("unfinished downloads removed: {}\n", cache.sweep().map_err(failed)?));
         if !arguments.cache {
@@ -28,8 +29,8 @@ pub(super) fn execute(arguments: &Arguments) -> Outcome {
         }
         // This refuses while a run has wheels in use, and only such a run uses a minimal image.
         let bytes = cache.remove().map_err(failed)?;
-        if let Ok(docker) = &docker {
-            print(&format!("minimal images removed: {}\n", docker.remove_minimal_images().await.map_err(failed)?))?;
+        if let Some(images) = engine.as_ref().ok().and_then(|engine| engine.images()) {
+            print(&format!("minimal images removed: {}\n", images.remove_minimal().await.map_err(failed)?))?;
         }
         print(&format!("cache removed from {}: {} MiB\n", cache.root().display(), bytes >> 20))
     })

@@ -5,15 +5,15 @@ use std::path::Path;
 use tokio_util::sync::CancellationToken;
 
 use super::{Exit, Outcome, block_on, print};
-use crate::engine::docker::Docker;
-use crate::engine::{Engine, GpuRequest};
+use crate::engine::gpu::GpuRequest;
+use crate::engine::image::ImageOptions;
+use crate::error::chain;
 use crate::model::check_id::CheckId;
 use crate::model::fault::FaultKind;
 use crate::model::results::{CellResult, CheckResult, Status};
 use crate::provision::cache::Cache;
-use crate::provision::image::{Images, PullPolicy};
 use crate::verdict::startup;
-use crate::{report, runner};
+use crate::{engine, report, runner};
 
 /// One CUDA image, or the quickstart's wheels with room to unpack them.
 const ROOMY_BYTES: u64 = 10 << 30;
@@ -22,26 +22,17 @@ pub(super) fn execute() -> Outcome {
     block_on(async {
         let mut checks = Vec::new();
         let mut folders = Vec::from_iter(Cache::locate().ok().map(|cache| ("disk/cache", cache.root().to_owned())));
-        match Docker::connect().await {
-            Ok(docker) => {
-                checks.push(line("engine", Status::Pass, format!("{} on {}", docker.name(), docker.platform())));
-                let images = Images::new(PullPolicy::Never);
-                for gpu in docker.gpus().chunks(1) {
-                    let control = runner::control::run(
-                        &docker,
-                        &images,
-                        GpuRequest::These(gpu),
-                        "doctor",
-                        &CancellationToken::new(),
-                    )
-                    .await;
+        match engine::connect(ImageOptions::OFFLINE, &[]).await {
+            Ok(engine) => {
+                let (info, stop) = (engine.info(), CancellationToken::new());
+                checks.push(line("engine", Status::Pass, format!("{} on {}", info.name, info.platform)));
+                for gpu in engine.gpus().chunks(1) {
+                    let control = runner::control::run(&*engine, GpuRequest::These(gpu), "doctor", &stop).await;
                     checks.push(of_gpu(&gpu[0], control));
                 }
-                folders.extend(docker.data_folder().map(|folder| ("disk/engine", folder.to_owned())));
+                folders.extend(info.data_folder.clone().map(|folder| ("disk/engine", folder)));
             }
-            Err(error) => {
-                checks.push(CheckResult { id: CheckId::new("engine"), ..startup::no_engine(&error.to_string()) })
-            }
+            Err(error) => checks.push(CheckResult { id: CheckId::new("engine"), ..startup::no_engine(&chain(&error)) }),
         }
         checks.extend(folders.iter().filter_map(|(id, folder)| disk(id, folder)));
         print(&report::advice::doctor(&checks))?;

@@ -5,10 +5,10 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use super::{Failure, Outcome, key_and_value, print};
+use crate::engine::image::base_images;
 use crate::error::chain;
 use crate::matrix::{self, Matrix, Origins};
 use crate::model::cell::{Base, Cell};
-use crate::provision::image::base_images;
 use crate::results::provenance::Provenance;
 use crate::results::shard::{self, Shard};
 use crate::{report, secrets};

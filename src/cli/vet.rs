@@ -9,6 +9,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::{Exit, Failure, Outcome, block_on, key_and_value, print};
+use crate::engine::image::{PullPolicy, Retention};
 use crate::error::chain;
 use crate::model::catalog::parse_glob;
 use crate::model::cell::{Cell, GpuChoice, Suite};
@@ -17,7 +18,6 @@ use crate::model::component::{Declaration, Subject};
 use crate::model::results::{Results, Verdict};
 use crate::model::targets::GpuTarget;
 use crate::model::version::Version;
-use crate::provision::image::{PullPolicy, Retention};
 use crate::report::live::Live;
 use crate::results::folder;
 use crate::results::provenance::Provenance;

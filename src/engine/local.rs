@@ -7,52 +7,48 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use futures_util::{TryStreamExt, stream};
 use tokio::process::{Child, Command};
 use tokio::sync::Notify;
+use tokio_util::io::ReaderStream;
 use tokio_util::sync::CancellationToken;
+use tracing::debug;
 
-use super::machine::{nvidia_hardware, on_path};
-use super::{Ended, Engine, EngineError, GpuRequest, Launch, NUDGE, PROBE, Sink, Stream, own_platform, plan_json};
+use super::gpu::{Claim, GpuRequest, Lease, Pool};
+use super::image::ImageStore;
+use super::machine::{Machine, local_gpus, nvidia_hardware, on_path};
+use super::{
+    Ended, Engine, EngineError, Feature, Info, Launch, Limit, PROBE, Sink, Stream, Task, own_platform, plan_json,
+    send_signals,
+};
 use crate::model::environment::has_device_nodes;
 use crate::model::protocol::PLAN_FILE;
 use crate::model::results::Injection;
 
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+const FIX: &str = "Start a container engine. `gpuvet doctor` says why none was found.";
+const LIMITS: &[Limit] = &[
+    Limit { lacks: Feature::Build, message: "the cell has a `build`, and a local process has no image", fix: FIX },
+    Limit { lacks: Feature::Mounts, message: "the cell has `mounts`, and a local process cannot mount them", fix: FIX },
+];
 
-pub struct Local {
-    platform: String,
+struct Local {
+    info: Info,
+    pool: Pool,
 }
 
-impl Local {
-    pub fn new() -> Self {
-        Self { platform: own_platform() }
-    }
-
-    async fn run(
-        &self,
-        launch: &Launch<'_>,
-        sink: &mut Sink<'_>,
-        stop: &CancellationToken,
-    ) -> Result<Ended, EngineError> {
-        if matches!(launch.gpus, GpuRequest::These(_)) && !has_device_nodes() {
-            return Err(EngineError::NoGpu("this machine has no NVIDIA device nodes".to_owned()));
-        }
-        let failed =
-            |error| EngineError::during(format!("run the probe from {}", std::env::temp_dir().display()), error);
-        let folder = tempfile::Builder::new().prefix("gpuvet-").tempdir().map_err(failed)?;
-        let program = folder.path().join("probe");
-        fs::write(folder.path().join(PLAN_FILE), plan_json(&launch.plan, launch.packages)?).map_err(failed)?;
-        fs::write(&program, PROBE)
-            .and_then(|()| fs::set_permissions(&program, Permissions::from_mode(0o700)))
-            .map_err(failed)?;
-
-        let mut child = spawn(&program, launch).await.map_err(failed)?;
-        sink(Stream::Stdout, &[]);
-        let exit_code = relay(&mut child, &launch.go_ahead, sink, stop).await.map_err(failed)?;
-        Ok(Ended { exit_code, injection: (launch.gpus != GpuRequest::None).then_some(Injection::Inherit) })
-    }
+/// The engine that uses no container.
+pub fn host() -> Box<dyn Engine> {
+    let info = Info {
+        name: "local process".to_owned(),
+        platform: own_platform(),
+        machine: Machine::this_one(),
+        is_remote: false,
+        data_folder: None,
+        expected_gpu: on_path("nvidia-smi").and_then(|setup| Some(format!("{setup}, and {}", nvidia_hardware()?))),
+        limits: LIMITS,
+    };
+    Box::new(Local { info, pool: Pool::default() })
 }
 
 async fn spawn(program: &Path, launch: &Launch<'_>) -> io::Result<Child> {
@@ -63,7 +59,7 @@ async fn spawn(program: &Path, launch: &Launch<'_>) -> io::Result<Child> {
     if let GpuRequest::These(ids) = launch.gpus {
         command.env(VISIBLE, ids.join(","));
     }
-    command.envs(&launch.settings.env);
+    command.envs(&launch.cell.container.env);
     // A child that another thread is starting holds the new file open for a moment.
     for _ in 0..50 {
         match command.spawn() {
@@ -78,61 +74,48 @@ async fn spawn(program: &Path, launch: &Launch<'_>) -> io::Result<Child> {
 
 async fn relay(
     child: &mut Child,
-    go_ahead: &Notify,
+    lock_granted: &Notify,
     sink: &mut Sink<'_>,
     stop: &CancellationToken,
 ) -> io::Result<Option<i64>> {
-    let (Some(mut stdin), Some(mut stdout), Some(mut stderr)) =
-        (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    let (Some(mut stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
         return Err(io::ErrorKind::BrokenPipe.into());
     };
-    // A probe that has already died shows in its output.
-    let _ = stdin.write_all(NUDGE).await;
-    let (mut out, mut err) = (vec![0; 64 * 1024], vec![0; 4096]);
-    let (mut out_open, mut err_open) = (true, true);
-    while out_open || err_open {
-        tokio::select! {
-            length = stdout.read(&mut out), if out_open => {
-                let bytes = &out[..length?];
-                out_open = !bytes.is_empty();
-                sink(Stream::Stdout, bytes);
-            }
-            length = stderr.read(&mut err), if err_open => {
-                let bytes = &err[..length?];
-                err_open = !bytes.is_empty();
-                sink(Stream::Stderr, bytes);
-            }
-            () = go_ahead.notified() => drop(stdin.write_all(NUDGE).await),
-            () = stop.cancelled() => {
-                // The end of its input has the probe take its workers' children with it.
-                drop(stdin);
-                return match tokio::time::timeout(Duration::from_secs(5), child.wait()).await {
-                    Ok(ended) => ended.map(|_| None),
-                    Err(_) => child.kill().await.map(|()| None),
-                };
-            }
+    let stdout = ReaderStream::new(stdout).map_ok(|bytes| (Stream::Stdout, bytes));
+    let stderr = ReaderStream::new(stderr).map_ok(|bytes| (Stream::Stderr, bytes));
+    let output = stream::select(stdout, stderr).map_ok(|(stream, bytes)| sink(stream, &bytes));
+    tokio::select! {
+        read = output.try_collect::<()>() => read?,
+        never = send_signals(&mut stdin, lock_granted) => match never {},
+        () = stop.cancelled() => {
+            // When its input closes, the probe kills its workers and their children.
+            drop(stdin);
+            return match tokio::time::timeout(Duration::from_secs(5), child.wait()).await {
+                Ok(ended) => ended.map(|_| None),
+                Err(_) => child.kill().await.map(|()| None),
+            };
         }
     }
     Ok(child.wait().await?.code().map(i64::from))
 }
 
 impl Engine for Local {
-    fn name(&self) -> &str {
-        "local process"
+    fn info(&self) -> &Info {
+        &self.info
     }
 
-    fn platform(&self) -> &str {
-        &self.platform
+    fn images(&self) -> Option<&dyn ImageStore> {
+        None
     }
 
     /// Where the user has narrowed the visible GPUs, no other is touched.
     fn gpus(&self) -> Vec<String> {
-        std::env::var(VISIBLE).map_or_else(|_| super::local_gpus(), |ids| ids.split(',').map(str::to_owned).collect())
+        std::env::var(VISIBLE).map_or_else(|_| local_gpus(), |ids| ids.split(',').map(str::to_owned).collect())
     }
 
-    fn expected_gpu(&self) -> Option<String> {
-        Some(format!("{}, and {}", on_path("nvidia-smi")?, nvidia_hardware()?))
+    fn allot<'a>(&'a self, candidates: &'a [String], count: usize, claim: Claim) -> Task<'a, Lease> {
+        Box::pin(self.pool.admit(candidates, count, claim))
     }
 
     fn run_probe<'a>(
@@ -140,8 +123,30 @@ impl Engine for Local {
         launch: &'a Launch<'a>,
         sink: &'a mut Sink<'a>,
         stop: &'a CancellationToken,
-    ) -> BoxFuture<'a, Result<Ended, EngineError>> {
-        Box::pin(self.run(launch, sink, stop))
+    ) -> Task<'a, Result<Ended, EngineError>> {
+        Box::pin(async move {
+            if matches!(launch.gpus, GpuRequest::These(_)) && !has_device_nodes() {
+                return Err(EngineError::NoGpu("this machine has no NVIDIA device nodes".to_owned()));
+            }
+            let failed =
+                |error| EngineError::during(format!("run the probe from {}", std::env::temp_dir().display()), error);
+            let folder = tempfile::Builder::new().prefix("gpuvet-").tempdir().map_err(failed)?;
+            let program = folder.path().join("probe");
+            fs::write(folder.path().join(PLAN_FILE), plan_json(&launch.plan, launch.packages)?).map_err(failed)?;
+            fs::write(&program, PROBE)
+                .and_then(|()| fs::set_permissions(&program, Permissions::from_mode(0o700)))
+                .map_err(failed)?;
+
+            debug!(cell = launch.cell.id, "starting the probe as a local process");
+            let mut child = spawn(&program, launch).await.map_err(failed)?;
+            sink(Stream::Stdout, &[]);
+            let exit_code = relay(&mut child, &launch.lock_granted, sink, stop).await.map_err(failed)?;
+            Ok(Ended { exit_code, injection: (launch.gpus != GpuRequest::None).then_some(Injection::Inherit) })
+        })
+    }
+
+    fn remove_leftovers(&self) -> Task<'_, Result<usize, EngineError>> {
+        Box::pin(async { Ok(0) })
     }
 }
 
@@ -150,17 +155,18 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn the_probe_is_greeted_and_then_hears_each_go_ahead() {
+    async fn the_probe_is_signalled_at_its_start_and_at_each_grant_of_the_lock() {
         let mut command = Command::new("sh");
-        command.args(["-c", "for turn in 1 2 3; do read -r nudge && printf $turn; done"]);
+        command.args(["-c", "for count in 1 2 3; do read -r line && printf $count; done"]);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let (mut child, go_ahead, stop) = (command.spawn().unwrap(), Notify::new(), CancellationToken::new());
+        let (mut child, lock_granted, stop) = (command.spawn().unwrap(), Notify::new(), CancellationToken::new());
         let mut said = Vec::new();
         let mut sink = |_, bytes: &[u8]| {
             said.extend_from_slice(bytes);
-            go_ahead.notify_one();
+            lock_granted.notify_one();
         };
-        let ended = tokio::time::timeout(Duration::from_secs(60), relay(&mut child, &go_ahead, &mut sink, &stop)).await;
+        let ended =
+            tokio::time::timeout(Duration::from_secs(60), relay(&mut child, &lock_granted, &mut sink, &stop)).await;
         assert_eq!(ended.expect("the probe is still waiting").unwrap(), Some(0));
         assert_eq!(said, b"123");
     }

@@ -43,3 +43,11 @@ pub fn on_path(program: &str) -> Option<String> {
     let is_there = env::split_paths(&env::var_os("PATH")?).any(|folder| folder.join(program).is_file());
     is_there.then(|| format!("{program} is on the PATH"))
 }
+
+/// The indexes of this machine's NVIDIA GPUs, as its kernel driver lists them.
+pub fn local_gpus() -> Vec<String> {
+    let count = fs::read_dir("/proc/driver/nvidia/gpus").map_or(0, Iterator::count);
+    // In a container that list is the host's, and the device nodes say how many are within reach.
+    let nodes = (0..64).filter(|minor| Path::new(&format!("/dev/nvidia{minor}")).exists()).count();
+    (0..count.min(nodes).max(1)).map(|index| index.to_string()).collect()
+}

@@ -1,44 +1,52 @@
-//! Runs the probe somewhere: in a container, or as a local process. This is the only user of bollard.
+//! An engine gets a cell's image ready, allots it GPUs, runs the probe and cleans up.
+//!
+//! No code outside this module knows which engine it is using.
 
-pub mod docker;
-pub mod local;
+mod docker;
+pub mod gpu;
+pub mod image;
+mod limits;
+mod local;
 mod machine;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::LocalBoxFuture as Task;
+use tokio::io::AsyncWriteExt;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::model::cell::{ContainerSettings, Entrypoint};
+use crate::error::{Cause, cause};
+use crate::model::cell::{Cell, Entrypoint};
 use crate::model::protocol::Plan;
 use crate::model::results::Injection;
-
+use gpu::{Claim, GpuRequest, Lease};
+use image::{ImageOptions, ImageStore};
+pub use limits::{Feature, Limit};
+pub use local::host;
 pub use machine::Machine;
 
 const PROBE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe"));
 
-/// The first tells the probe to end when its standard input closes. Each later one is a go-ahead.
-const NUDGE: &[u8] = b"\n";
+/// Connects to the user's container engine. Each of `cells` must release its image.
+pub async fn connect(options: ImageOptions, cells: &[Cell]) -> Result<Box<dyn Engine>, EngineError> {
+    Ok(Box::new(docker::Docker::connect(options, cells).await?))
+}
 
-pub trait Engine: Send + Sync {
-    /// Such as `Docker 28.5.2`.
-    fn name(&self) -> &str;
+pub trait Engine {
+    fn info(&self) -> &Info;
 
-    /// Such as `linux/amd64`.
-    fn platform(&self) -> &str;
+    /// `None` for an engine that runs no images.
+    fn images(&self) -> Option<&dyn ImageStore>;
 
-    /// The GPUs that `--gpus all` stands for. Where the engine cannot list them, that is the first.
+    /// The GPUs that `--gpus all` stands for. An engine that cannot list them names one.
     fn gpus(&self) -> Vec<String>;
 
-    /// Why it should have a GPU to give, if it should. Under `gpus: auto`, a missing GPU is then an error.
-    fn expected_gpu(&self) -> Option<String>;
-
-    fn machine(&self) -> Machine {
-        Machine::this_one()
-    }
+    /// Waits until a cell may have up to `count` of `candidates`.
+    fn allot<'a>(&'a self, candidates: &'a [String], count: usize, claim: Claim) -> Task<'a, Lease>;
 
     /// Passes on what the probe prints, until it ends or `stop` is cancelled. Nothing is left behind afterwards.
     fn run_probe<'a>(
@@ -46,11 +54,31 @@ pub trait Engine: Send + Sync {
         launch: &'a Launch<'a>,
         sink: &'a mut Sink<'a>,
         stop: &'a CancellationToken,
-    ) -> BoxFuture<'a, Result<Ended, EngineError>>;
+    ) -> Task<'a, Result<Ended, EngineError>>;
+
+    /// Removes the containers that killed runs left, and counts them.
+    fn remove_leftovers(&self) -> Task<'_, Result<usize, EngineError>>;
+}
+
+pub struct Info {
+    /// Such as `Docker 28.5.2`.
+    pub name: String,
+    /// Such as `linux/amd64`.
+    pub platform: String,
+    /// The machine that runs the cells.
+    pub machine: Machine,
+    /// Whether that is another machine, which cannot see this one's files.
+    pub is_remote: bool,
+    /// Where it keeps its images, if that is on this machine.
+    pub data_folder: Option<PathBuf>,
+    /// Why it should have a GPU to give, if it should. Under `gpus: auto`, a missing GPU is then an error.
+    pub expected_gpu: Option<String>,
+    /// What it cannot do.
+    pub limits: &'static [Limit],
 }
 
 /// Its first call, with no bytes, says that the container or process has been started.
-pub type Sink<'a> = dyn FnMut(Stream, &[u8]) + Send + 'a;
+pub type Sink<'a> = dyn FnMut(Stream, &[u8]) + 'a;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stream {
@@ -64,24 +92,14 @@ pub struct Launch<'a> {
     pub image: Option<&'a str>,
     pub plan: Plan,
     pub gpus: GpuRequest<'a>,
-    pub settings: &'a ContainerSettings,
-    /// The names of the variables that the probe gets from gpuvet's environment.
-    pub secrets: &'a [String],
+    pub cell: &'a Cell,
     /// `Image` or `None`.
     pub entrypoint: Entrypoint,
     /// The cell's wheels on this machine. The engine tells the probe where it will find them.
     pub packages: Option<&'a Path>,
     pub run_id: &'a str,
-    pub cell_id: &'a str,
-    /// Has the engine tell the probe that its turn on the GPU has come.
-    pub go_ahead: Arc<Notify>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum GpuRequest<'a> {
-    None,
-    Inherit,
-    These(&'a [String]),
+    /// Notified each time that the engine should grant the probe the GPU lock.
+    pub lock_granted: Arc<Notify>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -91,22 +109,33 @@ pub struct Ended {
     pub injection: Option<Injection>,
 }
 
-#[derive(Debug, Clone, thiserror::Error)]
+/// `NoGpu` and `Start` hold the engine's own words.
+#[derive(Debug, thiserror::Error)]
 pub enum EngineError {
-    #[error("no container engine answers at {address}: {cause}")]
-    Unreachable { address: String, cause: String },
+    #[error("no container engine answers at {address}")]
+    Unreachable { address: String, source: Cause },
     #[error("no GPU is on offer: {0}")]
     NoGpu(String),
     /// The container was made, and its first process could not be started.
     #[error("the container did not start: {0}")]
     Start(String),
-    #[error("cannot {action}: {cause}")]
-    Operation { action: String, cause: String },
+    #[error("cannot {action}")]
+    Operation { action: String, source: Cause },
 }
 
 impl EngineError {
-    fn during(action: impl Into<String>, cause: impl ToString) -> Self {
-        Self::Operation { action: action.into(), cause: cause.to_string() }
+    fn during(action: impl Into<String>, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Operation { action: action.into(), source: cause(source) }
+    }
+}
+
+/// Writes newlines to the probe. The first tells it to end when its input closes; each later one grants it the GPU lock.
+async fn send_signals(input: &mut (impl AsyncWriteExt + Unpin), lock_granted: &Notify) -> Infallible {
+    loop {
+        // A probe that has already ended shows in its output.
+        let _ = input.write_all(b"\n").await;
+        let _ = input.flush().await;
+        lock_granted.notified().await;
     }
 }
 
@@ -133,12 +162,4 @@ fn secret_values(names: &[String]) -> BTreeMap<String, String> {
 fn plan_json(plan: &Plan, packages: Option<&Path>) -> Result<Vec<u8>, EngineError> {
     let plan = Plan { packages: packages.map(Path::to_owned), ..plan.clone() };
     serde_json::to_vec(&plan).map_err(|error| EngineError::during("write the probe's plan", error))
-}
-
-/// The indexes of this machine's NVIDIA GPUs, as its kernel driver lists them.
-fn local_gpus() -> Vec<String> {
-    let count = std::fs::read_dir("/proc/driver/nvidia/gpus").map_or(0, Iterator::count);
-    // In a container that list is the host's, and the device nodes say how many are within reach.
-    let nodes = (0..64).filter(|minor| Path::new(&format!("/dev/nvidia{minor}")).exists()).count();
-    (0..count.min(nodes).max(1)).map(|index| index.to_string()).collect()
 }

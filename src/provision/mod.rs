@@ -3,12 +3,11 @@
 pub mod cache;
 mod error;
 #[cfg(test)]
-mod fixtures;
-pub mod image;
+pub mod fixtures;
 pub mod minimal;
 pub mod python;
 mod settings;
-mod shell;
+pub mod shell;
 mod uv;
 pub mod wheels;
 

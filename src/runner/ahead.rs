@@ -4,19 +4,19 @@ use std::collections::HashSet;
 
 use tokio::sync::watch;
 
-use super::{Runner, prepare};
+use super::{Runner, refusal};
+use crate::engine::image::Source;
 use crate::model::cell::Cell;
 use crate::model::progress::Progress;
-use crate::provision::image::Source;
 
-/// How many images may be waiting for their first cell. Under `--prune` the run holds these, and one a job.
+/// How many images may be waiting for their first cell. Under `--prune` the run holds these, and one for each job.
 const IMAGES_AHEAD: usize = 2;
 
-/// A cell and its index in the matrix. Its place in the queue is its turn.
+/// A cell and its index in the matrix.
 pub type Queued<'a> = (usize, &'a Cell);
 
 pub struct Lookahead<'a> {
-    /// The turn of each image's first cell, in order.
+    /// The queue position of each image's first cell, in order.
     firsts: Vec<(usize, Queued<'a>, Source<'a>)>,
     /// How many cells have been started.
     started: watch::Sender<usize>,
@@ -25,15 +25,16 @@ pub struct Lookahead<'a> {
 impl<'a> Lookahead<'a> {
     pub fn new(queue: &[Queued<'a>]) -> Self {
         let mut seen = HashSet::new();
-        let sources = queue.iter().enumerate().filter_map(|(turn, it)| Some((turn, *it, Source::of(&it.1.base)?)));
+        let sources =
+            queue.iter().enumerate().filter_map(|(position, it)| Some((position, *it, Source::of(&it.1.base)?)));
         Self {
             firsts: sources.filter(|(.., source)| seen.insert(source.key())).collect(),
             started: watch::Sender::new(0),
         }
     }
 
-    pub fn begin(&self, turn: usize) {
-        self.started.send_modify(|started| *started = (turn + 1).max(*started));
+    pub fn begin(&self, position: usize) {
+        self.started.send_modify(|started| *started = (position + 1).max(*started));
     }
 }
 
@@ -41,19 +42,19 @@ impl Runner<'_> {
     /// One image at a time, so that none takes bandwidth from an earlier one.
     pub(super) async fn fetch_ahead(&self, lookahead: &Lookahead<'_>) {
         let mut started = lookahead.started.subscribe();
-        for (rank, &(turn, (index, cell), source)) in lookahead.firsts.iter().enumerate() {
+        for (rank, &(position, (index, cell), source)) in lookahead.firsts.iter().enumerate() {
             if let Some(earlier) = rank.checked_sub(IMAGES_AHEAD) {
                 let _ = started.wait_for(|started| *started > lookahead.firsts[earlier].0).await;
             }
-            let Ok(docker) = self.docker().await else { return };
+            let Ok(engine) = self.engine_for(cell).await else { return };
             // It shows once its cell is waiting for it.
             let progress = |step: &str| {
-                if *lookahead.started.borrow() > turn {
+                if *lookahead.started.borrow() > position {
                     (self.tell)(Progress::Preparing { index, step });
                 }
             };
-            if prepare::suits(docker, cell) {
-                self.images.get_early(docker, source, &progress).await;
+            if let (Ok(()), Some(images)) = (refusal::check_support(engine, cell), engine.images()) {
+                images.prefetch(source, &progress).await;
             }
         }
     }

@@ -6,13 +6,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::decoder::Decoder;
 use crate::engine::{Ended, Engine, EngineError, Launch, Stream};
+use crate::error::chain;
 use crate::model::cell::Entrypoint;
 use crate::model::results::Injection;
 use crate::model::transcript::Transcript;
 use crate::verdict::{Ending, startup};
 
 /// How long an entrypoint may take to reach its arguments. Activating conda on a cold disk takes seconds.
-const ENTRYPOINT_PATIENCE: Duration = Duration::from_secs(20);
+const ENTRYPOINT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The exit codes of SIGKILL and SIGTERM.
 const KILLED: [i64; 2] = [137, 143];
@@ -26,12 +27,7 @@ pub struct Attempt {
     pub entrypoint: Entrypoint,
 }
 
-/// Marks one launch's events. Nothing in the image can know it beforehand.
-pub fn token() -> String {
-    format!("gpuvet-{:032x}", fastrand::u128(..))
-}
-
-pub type Watcher<'a> = dyn Fn(&Transcript) + Sync + 'a;
+pub type Watcher<'a> = dyn Fn(&Transcript) + 'a;
 
 /// `launch.entrypoint` is the cell's setting, and may be `Auto`.
 pub async fn run(
@@ -40,34 +36,34 @@ pub async fn run(
     stop: &CancellationToken,
     watch: &Watcher<'_>,
 ) -> Result<Attempt, EngineError> {
-    let timeout = launch.plan.timeout;
+    let limit = launch.plan.timeout;
     if launch.entrypoint != Entrypoint::Auto {
-        return once(engine, launch, timeout, stop, watch).await;
+        return once(engine, launch, limit, stop, watch).await;
     }
     let through = Launch { entrypoint: Entrypoint::Image, ..launch.clone() };
-    let said = match once(engine, &through, ENTRYPOINT_PATIENCE.min(timeout / 2), stop, watch).await {
+    let said = match once(engine, &through, ENTRYPOINT_TIMEOUT.min(limit / 2), stop, watch).await {
         Ok(attempt) if never_reached_the_probe(&attempt) && !stop.is_cancelled() => attempt.output,
         // The entrypoint may not even exist. Where a rule knows the refusal, it is about the GPU instead.
         Err(EngineError::Start(text)) if startup::gpu_fault(&text).is_none() => text,
         other => return other,
     };
     let mut direct =
-        once(engine, &Launch { entrypoint: Entrypoint::None, ..launch.clone() }, timeout, stop, watch).await?;
+        once(engine, &Launch { entrypoint: Entrypoint::None, ..launch.clone() }, limit, stop, watch).await?;
     direct.output.insert_str(0, &said);
     Ok(direct)
 }
 
-/// An entrypoint that was killed might have. Going round it would vet an environment that users never have.
+/// A killed entrypoint might have reached it. Bypassing that one would vet an environment that users never have.
 fn never_reached_the_probe(attempt: &Attempt) -> bool {
     let killed = matches!(attempt.ending, Ending::Exited { code: Some(code), .. } if KILLED.contains(&code));
     !attempt.transcript.has_started() && !killed
 }
 
-/// Gives up if the probe has not reported in `patience` after the start. The time up to that is the engine's.
+/// Gives up if the probe has sent no event `start_timeout` after its container started. The engine limits the time before.
 async fn once(
     engine: &dyn Engine,
     launch: &Launch<'_>,
-    patience: Duration,
+    start_timeout: Duration,
     interrupt: &CancellationToken,
     watch: &Watcher<'_>,
 ) -> Result<Attempt, EngineError> {
@@ -87,7 +83,7 @@ async fn once(
     };
     let clock = async {
         launched.cancelled().await;
-        if tokio::time::timeout(patience, started.cancelled()).await.is_ok() {
+        if tokio::time::timeout(start_timeout, started.cancelled()).await.is_ok() {
             tokio::time::sleep(launch.plan.timeout).await;
         }
     };
@@ -97,6 +93,7 @@ async fn once(
         tokio::select! {
             ended = &mut running => ended,
             () = clock => {
+                tracing::debug!(cell = launch.cell.id, "stopping the probe, which has run out of time");
                 timed_out = true;
                 stop.cancel();
                 running.await
@@ -106,7 +103,7 @@ async fn once(
     let ended = match ended {
         // What the checks found before the engine was lost still stands.
         Err(error) if decoder.transcript.has_started() => {
-            decoder.note(&error.to_string());
+            decoder.note(&chain(&error));
             Ended { exit_code: None, injection: None }
         }
         other => other?,

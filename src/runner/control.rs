@@ -2,55 +2,30 @@
 
 use tokio_util::sync::CancellationToken;
 
-use super::attempt;
-use super::cell::refusal;
-use crate::engine::docker::Docker;
-use crate::engine::{GpuRequest, Launch};
-use crate::error::chain;
+use super::launch::Ready;
+use super::{attempt, prepare, refusal};
+use crate::engine::Engine;
+use crate::engine::gpu::GpuRequest;
 use crate::model::catalog::DRIVER_PTX;
 use crate::model::cell::{Base, Cell, Entrypoint};
-use crate::model::protocol::Plan;
-use crate::model::results::{CellResult, CheckResult};
-use crate::provision::image::Images;
-use crate::provision::minimal::Recipe;
-use crate::verdict::{self, Warnings, startup};
+use crate::model::protocol::Search;
+use crate::model::results::CellResult;
+use crate::verdict::{self, Warnings};
 
 const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
 
 /// A cell's result, with the `driver` checks or with what kept them from running.
-pub async fn run(
-    docker: &Docker,
-    images: &Images,
-    gpus: GpuRequest<'_>,
-    run_id: &str,
-    stop: &CancellationToken,
-) -> CellResult {
+pub async fn run(engine: &dyn Engine, gpus: GpuRequest<'_>, run_id: &str, stop: &CancellationToken) -> CellResult {
     let cell = Cell::new("control".to_owned(), Base::Minimal);
     let mut result = CellResult::not_run(&cell, run_id);
     let attempt = async {
-        let recipe = Recipe::new(None).map_err(|error| startup::no_image(&chain(&error)))?;
-        let image =
-            images.minimal(docker, recipe, &|_| {}).await.map_err(|error| startup::no_image(&error.to_string()))?;
-        let plan = Plan {
-            token: attempt::token(),
-            checks: DRIVER_PTX.parse().into_iter().collect(),
-            timeout: TIMEOUT,
-            ..Plan::default()
-        };
-        let (settings, entrypoint) = (&cell.container, Entrypoint::None);
-        let launch = Launch {
-            image: Some(&image.id),
-            plan,
-            gpus,
-            settings,
-            secrets: &[],
-            entrypoint,
-            packages: None,
-            run_id,
-            cell_id: &cell.id,
-            go_ahead: Default::default(),
-        };
-        attempt::run(docker, &launch, stop, &|_| {}).await.map_err(|error| refusal(&cell, &error))
+        let (_, image) = prepare::minimal_image(refusal::require_images(engine)?, None, &|_| {}).await?;
+        let ready = Ready { image: Some(image.id), ..Ready::new(engine, Search::Everywhere, &cell) };
+        let mut launch = ready.launch(&cell, gpus, run_id);
+        launch.entrypoint = Entrypoint::None;
+        launch.plan.checks = DRIVER_PTX.parse().into_iter().collect();
+        launch.plan.timeout = TIMEOUT;
+        attempt::run(engine, &launch, stop, &|_| {}).await.map_err(|error| refusal::of_engine(&cell, &error))
     };
     match attempt.await {
         Ok(attempt) => {
@@ -59,7 +34,7 @@ pub async fn run(
             // The minimal image is meant to hold nothing.
             result.checks.retain(|check| ["driver", "cell"].contains(&check.id.group()));
         }
-        Err(check) => verdict::refuse(CheckResult::clone(&check), &mut result),
+        Err(check) => verdict::refuse(*check, &mut result),
     }
     result
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use super::Runner;
-use super::prepare::Ready;
+use super::launch::Ready;
 use crate::hash::sha256;
 use crate::model::cell::{Cell, GpuChoice, Mount};
 
@@ -18,7 +18,7 @@ impl Runner<'_> {
     pub(super) fn inputs(&self, cell: &Cell, ready: &Ready<'_>) -> Option<String> {
         let image = ready.image.as_ref()?;
         let mounts = &cell.container.mounts;
-        if !mounts.is_empty() && self.docker.get()?.as_ref().ok()?.is_remote() {
+        if !mounts.is_empty() && ready.engine.info().is_remote {
             return None;
         }
         // Which of the GPUs it was given does not matter, as their model is compared.

@@ -1,4 +1,4 @@
-//! Schedules cells on GPUs, stops them, stores their results, and tells one stream of events about it.
+//! Schedules cells on an engine, stops them, stores their results, and reports progress as one stream of events.
 
 mod ahead;
 mod attempt;
@@ -6,14 +6,14 @@ mod cell;
 pub mod control;
 mod decoder;
 mod inputs;
+mod jobs;
+mod launch;
 mod memo;
 mod order;
-mod place;
-mod pool;
 mod prepare;
+mod refusal;
 mod reuse;
 mod sweep;
-mod turns;
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -25,16 +25,14 @@ use futures_util::StreamExt;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::EngineError;
-use crate::engine::docker::Docker;
-use crate::engine::local::Local;
-use crate::model::cell::Cell;
+use crate::engine::image::{ImageDetails, ImageOptions, ImageStore, PullPolicy, Retention, Source};
+use crate::engine::{self, Engine, EngineError};
+use crate::model::cell::{Base, Cell};
 use crate::model::check_id::CheckGlob;
 use crate::model::device::Device;
 use crate::model::environment::Environment;
 use crate::model::progress::Progress;
 use crate::model::results::{CellResult, FORMAT, Results, Run, Verdict};
-use crate::provision::image::{Images, PullPolicy, Retention, Source};
 use crate::provision::wheels::Installer;
 use crate::results::now;
 use crate::results::provenance::Provenance;
@@ -42,7 +40,6 @@ use crate::results::store::{Render, Store};
 use crate::verdict::Warnings;
 use ahead::Lookahead;
 use memo::Memo;
-use pool::Pool;
 pub use reuse::Earlier;
 
 pub struct Options {
@@ -74,18 +71,17 @@ pub struct StoreError {
 struct Runner<'a> {
     id: String,
     options: &'a Options,
+    cells: &'a [Cell],
     /// Connected at first need: `check --host` needs none.
-    docker: OnceCell<Result<Docker, EngineError>>,
-    local: Local,
-    images: Images,
+    containers: OnceCell<Result<Box<dyn Engine>, EngineError>>,
+    host: Box<dyn Engine>,
     wheels: Installer,
     /// The most cells that run at once.
     jobs: usize,
     unfinished: AtomicUsize,
-    pool: Pool,
     devices: Memo<Device>,
     surveys: Memo<Environment>,
-    minimal_images: Memo<prepare::Minimal>,
+    minimal_images: Memo<(String, ImageDetails)>,
     pythons: Memo<crate::provision::python::Interpreter>,
     stop: CancellationToken,
     tell: &'a (dyn Fn(Progress<'_>) + Sync),
@@ -103,13 +99,12 @@ pub async fn run(
     let mut runner = Runner {
         id: format!("{:016x}", fastrand::u64(..)),
         options,
-        docker: OnceCell::new(),
-        local: Local::new(),
-        images: Images::new(options.pull).for_cells(cells, options.retention, options.stall_timeout),
+        cells,
+        containers: OnceCell::new(),
+        host: engine::host(),
         wheels: Installer::default(),
         jobs: 1,
         unfinished: cells.len().into(),
-        pool: Pool::default(),
         devices: Memo::default(),
         surveys: Memo::default(),
         minimal_images: Memo::default(),
@@ -122,15 +117,15 @@ pub async fn run(
     let mut store =
         Store::begin(&options.out, runner.planned(name, cells), &spared, render).map_err(|it| failed(it, None))?;
 
-    runner.jobs = runner.stop.run_until_cancelled(runner.choose_jobs(cells)).await.unwrap_or(1);
+    runner.jobs = runner.stop.run_until_cancelled(runner.choose_jobs()).await.unwrap_or(1);
     let mut queue: Vec<_> = cells.iter().enumerate().collect();
     if options.retention == Retention::Prune {
-        order::by_shared_layers(&mut queue, |source| runner.images.foundation(source));
+        order::by_shared_layers(&mut queue);
     }
     let lookahead = Lookahead::new(&queue);
-    let vet = async |(turn, &(index, cell))| {
-        lookahead.begin(turn);
-        (index, runner.take_turn(index, cell).await)
+    let vet = async |(position, &(index, cell))| {
+        lookahead.begin(position);
+        (index, runner.vet_and_release(index, cell).await)
     };
     let vetting = async {
         let mut finished = futures_util::stream::iter(queue.iter().enumerate()).map(vet).buffer_unordered(runner.jobs);
@@ -164,9 +159,9 @@ pub async fn run(
         }
     };
     let fetching = runner.stop.run_until_cancelled(runner.fetch_ahead(&lookahead));
-    let (results, ..) = tokio::join!(vetting, fetching, interrupt.run_until_cancelled(runner.sweep(cells)));
-    if let Some(Ok(docker)) = runner.docker.get() {
-        runner.images.finish(docker).await;
+    let (results, ..) = tokio::join!(vetting, fetching, interrupt.run_until_cancelled(runner.sweep()));
+    if let Some(images) = runner.images_if_connected() {
+        images.finish().await;
     }
     results
 }
@@ -192,20 +187,29 @@ impl Runner<'_> {
         })
     }
 
-    /// Vets a cell unless the run has stopped. Either way it lets go of its image before the next cell starts.
-    async fn take_turn(&self, index: usize, cell: &Cell) -> Option<(CellResult, String)> {
+    /// Vets a cell unless the run has stopped. Either way it releases its image before the next cell starts.
+    async fn vet_and_release(&self, index: usize, cell: &Cell) -> Option<(CellResult, String)> {
         let mut outcome = if self.stop.is_cancelled() { None } else { self.vet(index, cell).await };
         self.unfinished.fetch_sub(1, Ordering::Relaxed);
-        if let (Some(source), Some(Ok(docker))) = (Source::of(&cell.base), self.docker.get()) {
+        if let (Some(source), Some(images)) = (Source::of(&cell.base), self.images_if_connected()) {
             let verdict = outcome.as_ref().map_or(Verdict::Error, |(result, _)| result.verdict);
-            let released = self.images.release(docker, source, verdict).await;
-            outcome.iter_mut().for_each(|(result, _)| prepare::record_release(&released, result));
+            let released = images.release(source, verdict).await;
+            outcome.iter_mut().for_each(|(result, _)| refusal::record_release(&released, result));
         }
         outcome
     }
 
-    async fn docker(&self) -> Result<&Docker, &EngineError> {
-        let connect = async || Ok(Docker::connect().await?.with_stall_timeout(self.options.stall_timeout));
-        self.docker.get_or_init(connect).await.as_ref()
+    /// The engine that a cell should run on.
+    async fn engine_for(&self, cell: &Cell) -> Result<&dyn Engine, &EngineError> {
+        if cell.base == Base::Host {
+            return Ok(&*self.host);
+        }
+        let Options { pull, retention, stall_timeout, .. } = *self.options;
+        let connect = || engine::connect(ImageOptions { pull, retention, stall_timeout }, self.cells);
+        self.containers.get_or_init(connect).await.as_deref()
+    }
+
+    fn images_if_connected(&self) -> Option<&dyn ImageStore> {
+        self.containers.get()?.as_ref().ok()?.images()
     }
 }

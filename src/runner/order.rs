@@ -9,23 +9,22 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::ahead::Queued;
-use crate::engine::docker::Reference;
+use crate::engine::image::{Reference, Source};
 use crate::model::cell::Cell;
 use crate::model::library::Library;
-use crate::provision::image::Source;
 
 static DISTRIBUTION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(ubuntu|debian|rockylinux|almalinux|centos|ubi|amzn)\d[\d.]*").expect("the pattern is valid")
 });
 
 /// Puts each image's cells together, and like images next to each other. Otherwise the matrix's order stands.
-pub fn by_shared_layers(queue: &mut [Queued<'_>], foundation: impl Fn(Source<'_>) -> Vec<String>) {
+pub fn by_shared_layers(queue: &mut [Queued<'_>]) {
     let mut ranks = HashMap::new();
     let mut places = HashMap::new();
     let key = |cell: &Cell| Source::of(&cell.base).map(Source::key);
     for (_, cell) in queue.iter() {
         places.entry(key(cell)).or_insert_with(|| {
-            let traits = traits(cell, &Source::of(&cell.base).map(&foundation).unwrap_or_default());
+            let traits = traits(cell);
             let rank = |depth| {
                 let next = ranks.len();
                 *ranks.entry(traits[..=depth].to_vec()).or_insert(next)
@@ -37,7 +36,11 @@ pub fn by_shared_layers(queue: &mut [Queued<'_>], foundation: impl Fn(Source<'_>
 }
 
 /// From what most images share to what none do.
-fn traits(cell: &Cell, foundation: &[String]) -> [String; 5] {
+fn traits(cell: &Cell) -> [String; 5] {
+    let foundation = match Source::of(&cell.base) {
+        Some(Source::Registry(reference)) => vec![reference.to_owned()],
+        other => other.map(Source::bases).unwrap_or_default(),
+    };
     let names = foundation.join(" ");
     let cuda = cell.declared.iter().find(|it| it.subject == Library::Cuda.into());
     [
@@ -70,7 +73,7 @@ mod tests {
         ]
         .map(cell);
         let mut queue: Vec<_> = cells.iter().enumerate().collect();
-        by_shared_layers(&mut queue, |source| vec![source.key()]);
+        by_shared_layers(&mut queue);
         assert_eq!(queue.iter().map(|(index, _)| *index).collect::<Vec<_>>(), [0, 4, 3, 2, 1]);
     }
 }

@@ -1,11 +1,13 @@
 //! Gets a cell's engine, image and wheels ready.
 
-use std::path::PathBuf;
+use futures_util::TryFutureExt;
 
-use super::cell::refusal;
+use super::launch::Ready;
+use super::refusal::{self, Refusal};
 use super::{Runner, attempt};
-use crate::engine::docker::{Docker, ImageDetails};
-use crate::engine::{Engine, GpuRequest, own_platform};
+use crate::engine::Engine;
+use crate::engine::gpu::GpuRequest;
+use crate::engine::image::{ImageDetails, ImageStore, Source};
 use crate::error::chain;
 use crate::model::catalog::version_id;
 use crate::model::cell::{Base, Cell};
@@ -13,52 +15,24 @@ use crate::model::component::Component;
 use crate::model::environment::Environment;
 use crate::model::progress::Progress;
 use crate::model::protocol::Search;
-use crate::model::results::{CellResult, CheckResult, Verdict};
+use crate::model::results::CellResult;
 use crate::model::version::Version;
 use crate::provision::cache::Cache;
-use crate::provision::image::{ImageError, Released, Source};
+use crate::provision::shell::Shell;
 use crate::provision::wheels::{self, Installed, Target};
 use crate::provision::{self, ProvisionError, minimal, python};
-use crate::secrets::mask;
 use crate::verdict::startup;
 
 /// Library wheels suit any Python, but uv must be told of one.
 const ANY_PYTHON: [u64; 2] = [3, 12];
 
-/// The error is the check that says why the cell cannot run.
-type Prepared<T> = Result<T, Box<CheckResult>>;
-
-#[derive(Clone)]
-pub struct Minimal {
-    tag: String,
-    image: ImageDetails,
-}
-
-pub struct Ready<'a> {
-    pub engine: &'a dyn Engine,
-    /// The image's id, so that a tag which moves in mid-run changes nothing.
-    pub image: Option<String>,
-    pub search: Search,
-    pub packages: Option<Installed>,
-    pub python_path: Option<PathBuf>,
-}
-
-impl<'a> Ready<'a> {
-    fn new(engine: &'a dyn Engine, search: Search, cell: &Cell) -> Self {
-        Self { engine, image: None, search, packages: None, python_path: cell.python_path.clone() }
-    }
-
-    fn on_image(self, image: ImageDetails, result: &mut CellResult) -> Self {
-        (result.image.id, result.image.digest) = (Some(image.id.clone()), image.digest);
-        Self { image: Some(image.id), ..self }
-    }
-}
+type Prepared<T> = Result<T, Refusal>;
 
 impl Runner<'_> {
     pub(super) async fn prepare(&self, index: usize, cell: &Cell, result: &mut CellResult) -> Prepared<Ready<'_>> {
         let progress = |step: &str| (self.tell)(Progress::Preparing { index, step });
         let ready = match &cell.base {
-            Base::Host => adopt(&self.local, cell, result).map(|()| Ready::new(&self.local, Search::Active, cell))?,
+            Base::Host => adopt(&*self.host, cell, result).map(|()| Ready::new(&*self.host, Search::Active, cell))?,
             Base::Minimal => self.unless_stopped(self.on_minimal(cell, result, &progress)).await?,
             Base::Image(reference) => self.on_image(cell, Source::Registry(reference), result, &progress).await?,
             Base::Build(build) => self.on_image(cell, Source::Build(build), result, &progress).await?,
@@ -83,11 +57,10 @@ impl Runner<'_> {
         progress: provision::Progress<'_>,
     ) -> Prepared<Ready<'_>> {
         let find = async {
-            let docker = self.docker().await.map_err(|error| refusal(cell, error))?;
-            adopt(docker, cell, result)?;
-            must_share_files(docker, cell)?;
-            let image = self.images.get(docker, source, progress).await.map_err(imageless)?;
-            Ok(Ready::new(docker, Search::Everywhere, cell).on_image(image, result))
+            let engine = self.engine_for(cell).await.map_err(|error| refusal::of_engine(cell, error))?;
+            adopt(engine, cell, result)?;
+            let image = refusal::require_images(engine)?.get(source, progress).await.map_err(refusal::of_image)?;
+            Ok(with_image(engine, image, cell, result))
         };
         let mut ready = self.unless_stopped(find).await?;
         if !cell.packages.requirements.is_empty() {
@@ -96,7 +69,7 @@ impl Runner<'_> {
             ready.python_path = python.as_ref().and_then(|it| it.executable.clone());
             let glibc = glibc.unwrap_or_else(|| Version::new(&[2, 17]));
             let installing = self.install(cell, glibc, python.and_then(|it| it.version), progress);
-            ready.packages = Some(self.unless_stopped(async { installing.await.map_err(unprovided) }).await?);
+            ready.packages = Some(self.unless_stopped(installing.map_err(refusal::of_provision)).await?);
         }
         Ok(ready)
     }
@@ -107,7 +80,7 @@ impl Runner<'_> {
             let launch = self.launch_only(version_id(Component::Python).as_str(), cell, ready, GpuRequest::None);
             let attempt = attempt::run(ready.engine, &launch, &self.stop, &|_| {})
                 .await
-                .map_err(|error| refusal(cell, &error))?;
+                .map_err(|error| refusal::of_engine(cell, &error))?;
             match attempt.transcript.is_whole() {
                 true => Ok(attempt.transcript.environment),
                 false => Err(startup::cut_off(&attempt.transcript, &attempt.ending).into()),
@@ -122,30 +95,23 @@ impl Runner<'_> {
         result: &mut CellResult,
         progress: provision::Progress<'_>,
     ) -> Prepared<Ready<'_>> {
-        let docker = self.docker().await;
-        adopt(docker.map_or(&self.local as &dyn Engine, |docker| docker), cell, result)?;
-        docker.map_or(Ok(()), |docker| must_share_files(docker, cell))?;
-
-        let (packages, python) = self.wheels_and_python(cell, progress).await.map_err(unprovided)?;
-        let ready = match docker {
-            Ok(docker) => {
-                let assemble = async {
-                    let recipe = minimal::Recipe::new(python.as_ref()).map_err(unprovided)?;
-                    let tag = recipe.tag();
-                    let image = self.images.minimal(docker, recipe, progress).await;
-                    Prepared::Ok(Minimal { tag, image: image.map_err(|it| startup::no_image(&it))? })
-                };
+        let connected = self.engine_for(cell).await;
+        let engine = connected.unwrap_or(&*self.host);
+        adopt(engine, cell, result)?;
+        let (packages, python) = self.wheels_and_python(cell, progress).await.map_err(refusal::of_provision)?;
+        if let Err(error) = connected {
+            result.notes.push(format!("ran as a local process, not in a container: {}", chain(error)));
+        }
+        let ready = match engine.images() {
+            Some(images) => {
                 let question = format!("{:?}", python.as_ref().map(|it| &it.executable));
-                let Minimal { tag, image } = self.minimal_images.get(question, assemble).await?;
+                let (tag, image) =
+                    self.minimal_images.get(question, minimal_image(images, python.as_ref(), progress)).await?;
                 result.image.reference = tag;
-                Ready::new(docker, Search::Everywhere, cell).on_image(image, result)
+                with_image(engine, image, cell, result)
             }
-            Err(error) => {
-                result.notes.push(format!("ran as a local process, not in a container: {error}"));
-                Ready {
-                    python_path: python.map(|it| it.executable),
-                    ..Ready::new(&self.local, Search::PackagesOnly, cell)
-                }
+            None => {
+                Ready { python_path: python.map(|it| it.executable), ..Ready::new(engine, Search::PackagesOnly, cell) }
             }
         };
         Ok(Ready { packages: Some(packages), ..ready })
@@ -168,8 +134,9 @@ impl Runner<'_> {
         {
             return Ok((packages, None));
         }
-        let cache = Cache::locate()?;
-        let python = self.pythons.get(format!("{declared:?}"), python::find(&cache, declared, progress)).await?;
+        let (shell, cache) = (Shell::current(), Cache::locate()?);
+        let python =
+            self.pythons.get(format!("{declared:?}"), python::find(&shell, &cache, declared, progress)).await?;
         let packages = self.install(cell, glibc, Some(python.version.clone()), progress).await?;
         let needed = asks_for_python || packages.needs_python;
         Ok((packages, needed.then_some(python)))
@@ -182,72 +149,30 @@ impl Runner<'_> {
         python: Option<Version>,
         progress: provision::Progress<'_>,
     ) -> Result<Installed, ProvisionError> {
-        let target = Target {
-            arch: std::env::consts::ARCH.to_owned(),
-            glibc,
-            python: python.unwrap_or_else(|| Version::new(&ANY_PYTHON)),
-        };
-        self.wheels.install(&Cache::locate()?, &cell.packages, &target, progress).await
+        let target = Target { glibc, python: python.unwrap_or_else(|| Version::new(&ANY_PYTHON)) };
+        self.wheels.install(&Shell::current(), &Cache::locate()?, &cell.packages, &target, progress).await
     }
 }
 
-fn unprovided(error: ProvisionError) -> Box<CheckResult> {
-    let check = if error.is_cells_fault() { startup::unresolved } else { startup::no_packages };
-    Box::new(CheckResult { fix: Some(error.fix()), output: error.log().to_owned(), ..check(&mask(&chain(&error))) })
+/// Gives its tag too.
+pub async fn minimal_image(
+    images: &dyn ImageStore,
+    python: Option<&python::Interpreter>,
+    progress: provision::Progress<'_>,
+) -> Prepared<(String, ImageDetails)> {
+    let recipe = minimal::Recipe::new(python).map_err(refusal::of_provision)?;
+    let image = images.get(Source::Minimal(&recipe), progress).await.map_err(|it| startup::no_image(&it.message))?;
+    Ok((recipe.tag(), image))
 }
 
-fn imageless(error: ImageError) -> Box<CheckResult> {
-    let check = if error.is_cells_fault() { startup::build_failed } else { startup::no_image };
-    Box::new(CheckResult { fix: Some(error.fix().to_owned()), output: error.log, ..check(&error.message) })
-}
-
-pub(super) fn record_release(released: &Released, result: &mut CellResult) {
-    result.notes.extend_from_slice(&released.notes);
-    if let Some(error) = &released.error {
-        result.checks.insert(0, *imageless(error.clone()));
-        result.verdict = Verdict::Error;
-    }
-}
-
-/// Whether the cell will get as far as asking for its image.
-pub(super) fn suits(docker: &Docker, cell: &Cell) -> bool {
-    must_match_platform(docker, cell).and_then(|()| must_share_files(docker, cell)).is_ok()
-}
-
-fn must_share_files(docker: &Docker, cell: &Cell) -> Prepared<()> {
-    if cell.packages.requirements.is_empty() || !docker.is_remote() {
-        return Ok(());
-    }
-    let check =
-        startup::no_packages("`packages` are mounted from this machine, and a remote engine cannot see its files");
-    Err(CheckResult {
-        fix: Some("Run gpuvet on the engine's machine, or put the wheels in the image.".to_owned()),
-        ..check
-    }
-    .into())
-}
-
-/// Records where the cell runs, if its platform allows it to run there.
+/// Records where the cell runs, and refuses it if it cannot run there.
 fn adopt(engine: &dyn Engine, cell: &Cell, result: &mut CellResult) -> Prepared<()> {
-    result.host.engine = Some(engine.name().to_owned());
-    result.host.platform.get_or_insert_with(|| engine.platform().to_owned());
-    must_match_platform(engine, cell)
+    result.host.engine = Some(engine.info().name.clone());
+    result.host.platform.get_or_insert_with(|| engine.info().platform.clone());
+    refusal::check_support(engine, cell)
 }
 
-fn must_match_platform(engine: &dyn Engine, cell: &Cell) -> Prepared<()> {
-    let platform = engine.platform();
-    // A variant, as in `linux/arm64/v8`, is not held against the engine.
-    let foreign = cell.platform.as_ref().filter(|wanted| !format!("{wanted}/").starts_with(&format!("{platform}/")));
-    let message = match foreign {
-        Some(wanted) => format!("the cell is for {wanted}, and the engine runs {platform}"),
-        None if platform != own_platform() => {
-            format!("the engine runs {platform}, and this gpuvet was built for {}", own_platform())
-        }
-        None => return Ok(()),
-    };
-    Err(CheckResult {
-        fix: Some("Run gpuvet on a machine of that platform.".to_owned()),
-        ..startup::no_image(&message)
-    }
-    .into())
+fn with_image<'a>(engine: &'a dyn Engine, image: ImageDetails, cell: &Cell, result: &mut CellResult) -> Ready<'a> {
+    (result.image.id, result.image.digest) = (Some(image.id.clone()), image.digest);
+    Ready { image: Some(image.id), ..Ready::new(engine, Search::Everywhere, cell) }
 }

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::prepare::Ready;
-use super::{Runner, attempt, place};
-use crate::engine::GpuRequest;
+use super::launch::Ready;
+use super::{Runner, attempt};
+use crate::engine::gpu::{self, GpuRequest};
 use crate::model::catalog::DRIVER_INIT;
 use crate::model::cell::{Cell, GpuChoice};
 use crate::model::device::Device;
@@ -81,7 +81,7 @@ impl Runner<'_> {
         let earlier = &self.options.earlier;
         let same: Vec<_> = earlier.by_id.get(&cell.id)?.iter().filter(|it| it.inputs == fresh.inputs).collect();
         let mut chosen = Some(*same.first()?).filter(|_| cell.gpus == GpuChoice::None);
-        for gpu in place::candidates(&cell.gpus, ready.engine) {
+        for gpu in gpu::candidates(&cell.gpus, ready.engine) {
             if chosen.is_none()
                 && let Some(device) = self.identify(cell, ready, gpu).await
             {
@@ -100,14 +100,14 @@ impl Runner<'_> {
     /// Asks the GPU itself, through a container, so that one which no longer works carries nothing over.
     async fn identify(&self, cell: &Cell, ready: &Ready<'_>, gpu: String) -> Option<Device> {
         let gpus = [gpu];
-        let question = match place::request(&gpus) {
+        let question = match gpu::request(&gpus) {
             // Which GPU that is depends on the container.
             GpuRequest::Inherit => format!("{:?} {:?}", ready.image, cell.container),
             _ => gpus[0].clone(),
         };
         let ask = async {
-            let lease = self.stop.run_until_cancelled(self.pool.admit(&gpus, 1, self.claim(cell))).await.ok_or(())?;
-            let launch = self.launch_only(DRIVER_INIT, cell, ready, place::request(&lease.ids));
+            let lease = self.stop.run_until_cancelled(ready.engine.allot(&gpus, 1, self.claim(cell))).await.ok_or(())?;
+            let launch = self.launch_only(DRIVER_INIT, cell, ready, gpu::request(&lease.ids));
             let attempt = attempt::run(ready.engine, &launch, &self.stop, &|_| {}).await.map_err(drop)?;
             attempt.transcript.device().inspect(|device| lease.measured(device)).cloned().ok_or(())
         };

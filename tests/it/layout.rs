@@ -7,7 +7,7 @@ use std::path::Path;
 use regex::Regex;
 
 /// The folders of `src` in which no import circle is allowed.
-const FOLDERS: [&str; 2] = ["model", "probe"];
+const FOLDERS: [&str; 4] = ["engine", "model", "probe", "runner"];
 
 /// Pairs of sibling modules, where the first or a module inside it imports from the second.
 fn imports_between_siblings(file: &Path) -> Vec<(String, String)> {

@@ -121,6 +121,10 @@ fn with_no_engine_only_a_cell_that_names_no_image_runs_locally() {
     assert_eq!(run.verdicts(), ["pass", "error"]);
     assert!(run.stdout.contains("ran as a local process"));
 
+    let mounting = "matrix: {cudnn: [9.5]}\ncontainer: {mounts: ['.:/data']}";
+    let refused = self::run(&workspace, mounting, Some(&socket)).exits(3);
+    assert!(refused.cell(0).message("cell/engine").contains("a local process cannot mount"), "{}", refused.stdout);
+
     let mine = workspace.write("cache/mine.txt", "");
     let clean = |flags: &[&str]| {
         workspace.finish(workspace.command(flags).env("DOCKER_HOST", &socket).output().unwrap()).exits(0)

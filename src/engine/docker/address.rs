@@ -6,24 +6,23 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::engine::EngineError;
+use crate::error::cause;
 use crate::hash::sha256;
+use crate::provision::shell::Shell;
 
 const DOCKER_SOCKET: &str = "/var/run/docker.sock";
 
-/// Gives an environment variable that is set and not empty.
-type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
-
 /// The docker command's folder of settings.
-pub fn config_folder(variable: Variables<'_>) -> Option<PathBuf> {
-    variable("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(Path::new(&variable("HOME")?).join(".docker")))
+pub fn config_folder(shell: &Shell) -> Option<PathBuf> {
+    shell.path("DOCKER_CONFIG").or_else(|| Some(shell.path("HOME")?.join(".docker")))
 }
 
 /// The address to try, and those to fall back on. One that the user named has none: another engine has other images.
-pub fn candidates(variable: Variables<'_>) -> Result<(String, Vec<String>), EngineError> {
-    if let Some(address) = named(variable)? {
+pub fn candidates(shell: &Shell) -> Result<(String, Vec<String>), EngineError> {
+    if let Some(address) = named(shell)? {
         return Ok((address, Vec::new()));
     }
-    let rootless = |socket: &str| variable("XDG_RUNTIME_DIR").map(|folder| format!("{folder}/{socket}"));
+    let rootless = |socket: &str| shell.var("XDG_RUNTIME_DIR").map(|folder| format!("{folder}/{socket}"));
     let usual = [
         Some(DOCKER_SOCKET.to_owned()),
         rootless("docker.sock"),
@@ -34,16 +33,21 @@ pub fn candidates(variable: Variables<'_>) -> Result<(String, Vec<String>), Engi
     Ok((present.next().unwrap_or_else(|| format!("unix://{DOCKER_SOCKET}")), present.collect()))
 }
 
-fn named(variable: Variables<'_>) -> Result<Option<String>, EngineError> {
-    if let Some(address) = variable("DOCKER_HOST") {
-        let tls = variable("DOCKER_TLS_VERIFY").or_else(|| variable("DOCKER_TLS"));
+fn named(shell: &Shell) -> Result<Option<String>, EngineError> {
+    if let Some(address) = shell.var("DOCKER_HOST") {
+        let tls = shell.var("DOCKER_TLS_VERIFY").or_else(|| shell.var("DOCKER_TLS"));
         return supported(address, tls.map_or(Transport::Plain, |_| Transport::Tls)).map(Some);
     }
-    let folder = config_folder(variable).unwrap_or_default();
+    let folder = config_folder(shell).unwrap_or_default();
     let current = || Some(read_json(&folder.join("config.json"))?["currentContext"].as_str()?.to_owned());
-    match variable("DOCKER_CONTEXT").or_else(current).filter(|name| !["", "default"].contains(&name.as_str())) {
+    match shell
+        .var("DOCKER_CONTEXT")
+        .map(str::to_owned)
+        .or_else(current)
+        .filter(|name| !["", "default"].contains(&name.as_str()))
+    {
         Some(context) => of_context(&folder, &context).map(Some),
-        None => variable("CONTAINER_HOST").map(|address| supported(address, Transport::Plain)).transpose(),
+        None => shell.var("CONTAINER_HOST").map(|address| supported(address, Transport::Plain)).transpose(),
     }
 }
 
@@ -53,9 +57,9 @@ fn of_context(folder: &Path, name: &str) -> Result<String, EngineError> {
     let address = read_json(&file).and_then(|meta| Some(meta["Endpoints"]["docker"]["Host"].as_str()?.to_owned()));
     let address = address.ok_or_else(|| EngineError::Unreachable {
         address: format!("the Docker context `{name}`"),
-        cause: format!("{} does not describe it", folder.join("contexts").display()),
+        source: cause(format!("{} does not describe it", folder.join("contexts").display())),
     })?;
-    supported(address, if folder.join("contexts/tls").join(hash).exists() { Transport::Tls } else { Transport::Plain })
+    supported(&address, if folder.join("contexts/tls").join(hash).exists() { Transport::Tls } else { Transport::Plain })
 }
 
 #[derive(PartialEq)]
@@ -65,14 +69,16 @@ enum Transport {
 }
 
 /// Registry passwords travel on this connection, so one that should have TLS is never tried without.
-fn supported(address: String, transport: Transport) -> Result<String, EngineError> {
+fn supported(address: &str, transport: Transport) -> Result<String, EngineError> {
+    let address = address.to_owned();
     match address.split_once("://") {
         Some(("unix", _)) => Ok(address),
         Some(("tcp" | "http", _)) if transport == Transport::Plain => Ok(address),
         _ => Err(EngineError::Unreachable {
             address,
-            cause: "gpuvet speaks unix:// and plain tcp://, not TLS or SSH; forward the engine's socket with `ssh -L`"
-                .to_owned(),
+            source: cause(
+                "gpuvet speaks unix:// and plain tcp://, not TLS or SSH; forward the engine's socket with `ssh -L`",
+            ),
         }),
     }
 }
@@ -84,10 +90,11 @@ fn read_json(path: &Path) -> Option<Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::error::chain;
+    use crate::provision::fixtures::shell;
 
     fn found(variables: &[(&str, &str)]) -> Result<(String, Vec<String>), String> {
-        let variable = |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, it)| (*it).to_owned());
-        candidates(&variable).map_err(|error| error.to_string())
+        candidates(&shell(Path::new("/"), variables)).map_err(|error| chain(&error))
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! One container's life: create, upload, attach, start, and remove on every way out.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use bollard::container::LogOutput;
@@ -11,19 +10,14 @@ use bollard::query_parameters::{
     WaitContainerOptions,
 };
 use futures_util::StreamExt;
-use tokio::io::AsyncWriteExt;
-use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
+use tracing::debug;
 
-use super::{Docker, explain, is_cut, spec, status_of};
-use crate::engine::{EngineError, Launch, NUDGE, Sink, Stream};
+use super::{Docker, during, explain, is_disconnect, spec, status_of};
+use crate::engine::{EngineError, Launch, Sink, Stream, send_signals};
 
-const REMOVAL_PATIENCE: Duration = Duration::from_secs(60);
-const EXIT_CODE_PATIENCE: Duration = Duration::from_secs(5);
-
-fn during(action: &str) -> impl Fn(ApiError) -> EngineError {
-    move |error| EngineError::during(action, explain(&error))
-}
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
+const EXIT_CODE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Docker {
     /// Gives the exit code, if the container ended by itself.
@@ -38,6 +32,7 @@ impl Docker {
         let name = format!("gpuvet-{}-{:08x}", launch.run_id, fastrand::u32(..));
         let options = CreateContainerOptions { name: Some(name.clone()), ..CreateContainerOptions::default() };
         let life = async {
+            debug!(name, cell = launch.cell.id, ?launch.gpus, "creating a container");
             // Never cancelled: the engine would go on to create it after the removal had found nothing.
             let created = self.api.create_container(Some(options), spec::container(launch, gpus)).await;
             created.map_err(during("create the container"))?;
@@ -49,10 +44,12 @@ impl Docker {
     }
 
     async fn drive(&self, name: &str, launch: &Launch<'_>, sink: &mut Sink<'_>) -> Result<Option<i64>, EngineError> {
+        debug!(name, "uploading the probe");
         let options = UploadToContainerOptions { path: "/".to_owned(), ..UploadToContainerOptions::default() };
         let archive = bollard::body_full(spec::upload(launch)?.into());
         self.api.upload_to_container(name, Some(options), archive).await.map_err(during("upload the probe"))?;
 
+        debug!(name, "attaching to the container");
         let options =
             AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
         let mut attached =
@@ -61,29 +58,34 @@ impl Docker {
         let mut exits = self.api.wait_container(name, Some(WaitContainerOptions { condition: "next-exit".to_owned() }));
         let exit = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move { exits.next().await }));
 
+        debug!(name, "starting the container");
         self.api.start_container(name, None).await.map_err(|error| match status_of(&error) {
             Some(_) => EngineError::Start(explain(&error)),
             None => during("start the container")(error),
         })?;
+        debug!(name, "reading the container's output");
         sink(Stream::Stdout, &[]);
         tokio::select! {
-            never = nudge(&mut attached.input, &launch.go_ahead) => match never {},
+            never = send_signals(&mut attached.input, &launch.lock_granted) => match never {},
             () = relay(&mut attached.output, sink) => {}
         }
-        match tokio::time::timeout(EXIT_CODE_PATIENCE, exit).await {
+        match tokio::time::timeout(EXIT_CODE_TIMEOUT, exit).await {
             Ok(Ok(Some(Ok(response)))) => Ok(Some(response.status_code)),
             Ok(Ok(Some(Err(ApiError::DockerContainerWaitError { code, .. })))) => Ok(Some(code)),
-            Ok(Ok(Some(Err(error)))) if is_cut(&error) => Err(during("stay connected to the engine")(error)),
+            Ok(Ok(Some(Err(error)))) if is_disconnect(&error) => Err(during("stay connected to the engine")(error)),
             _ => Ok(None),
         }
     }
 
-    /// Says whether the container is gone. If it is not, it is for the next run to remove.
+    /// Says whether the container is gone. If it is not, the next run removes it.
     pub(super) async fn remove_container(&self, name: &str) -> bool {
+        debug!(name, "removing the container");
         let options = RemoveContainerOptions { force: true, v: true, link: false };
         let remove = async {
             loop {
-                let Ok(answer) = self.insist(|| self.api.remove_container(name, Some(options.clone()))).await else {
+                let Ok(answer) =
+                    self.retry_on_disconnect(|| self.api.remove_container(name, Some(options.clone()))).await
+                else {
                     return false;
                 };
                 match answer.map_err(|error| status_of(&error)) {
@@ -93,17 +95,7 @@ impl Docker {
                 }
             }
         };
-        tokio::time::timeout(REMOVAL_PATIENCE, remove).await.unwrap_or(false)
-    }
-}
-
-/// Greets the probe, and then passes on each go-ahead.
-async fn nudge(input: &mut (impl AsyncWriteExt + Unpin), go_ahead: &Notify) -> Infallible {
-    loop {
-        // A container that has already ended shows in its output.
-        let _ = input.write_all(NUDGE).await;
-        let _ = input.flush().await;
-        go_ahead.notified().await;
+        tokio::time::timeout(REMOVAL_TIMEOUT, remove).await.unwrap_or(false)
     }
 }
 

@@ -33,10 +33,6 @@ impl GpuSetup {
         };
         setup.map_or(Self::Unknown, |setup| Self::Expected(format!("{setup}, and {hardware}")))
     }
-
-    pub fn expected_gpu(&self) -> Option<String> {
-        if let Self::Expected(why) = self { Some(why.clone()) } else { None }
-    }
 }
 
 fn reported_setup(info: &SystemInfo) -> Option<String> {

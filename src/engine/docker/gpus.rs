@@ -1,14 +1,15 @@
 //! Asks the engine for GPUs in whichever way it has.
 //!
-//! An engine does not say whether it has the `nvidia` device driver, and before 28.3 not which CDI devices it has. So
-//! each way is tried in turn, and its refusal is the answer.
+//! An engine does not say whether it can do what `docker run --gpus` asks, and before 28.3 not which CDI devices it
+//! has. So the ways are tried one after another, until one is not refused.
 
 use bollard::models::{DeviceRequest, SystemInfo};
 use tokio_util::sync::CancellationToken;
 
 use super::Docker;
 use super::gpu_setup::GpuSetup;
-use crate::engine::{Ended, EngineError, GpuRequest, Launch, Sink};
+use crate::engine::gpu::GpuRequest;
+use crate::engine::{Ended, EngineError, Launch, Sink};
 use crate::model::results::Injection;
 use crate::model::version::Version;
 
@@ -77,7 +78,7 @@ impl Docker {
             return Ok(Ended { exit_code: self.run_container(launch, None, sink, stop).await?, injection });
         };
         if self.offer.ways.is_empty() {
-            return Err(EngineError::NoGpu(format!("the socket of {} ignores requests for one", self.name)));
+            return Err(EngineError::NoGpu(format!("the socket of {} ignores requests for one", self.info.name)));
         }
         let has_no_hardware = matches!(self.gpu_setup, GpuSetup::NoHardware);
         let is_refusal = |text: &str| {
@@ -128,7 +129,7 @@ mod tests {
     }
 
     #[test]
-    fn podman_is_asked_only_in_a_way_that_it_heeds() {
+    fn podman_is_asked_only_in_a_way_that_it_honours() {
         assert_eq!(GpuOffer::of_podman("4.9.3").ways, []);
         assert_eq!(GpuOffer::of_podman("5.4.0").ways, [Injection::Cdi]);
         assert_eq!(GpuOffer::of_podman("5.10.0-dev").ways, [Injection::Cdi]);

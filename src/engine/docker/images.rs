@@ -1,28 +1,25 @@
-//! Looks images up, imports them, tags them and removes them.
+//! Looks images up, assembles them, tags them and removes them.
 
 use std::collections::HashSet;
 
 use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions};
 use futures_util::TryStreamExt;
+use tracing::debug;
 
-use super::{Docker, Reference, explain, status_of};
+use super::{Docker, during, status_of};
 use crate::engine::EngineError;
+use crate::engine::image::{Fault, Found, ImageDetails, Reference};
+use crate::provision::Progress;
+use crate::provision::minimal::Recipe;
 use crate::secrets;
 
 /// Marks an image that gpuvet assembled, with its tag as the value.
 pub(super) const MINIMAL_LABEL: &str = "gpuvet.minimal";
 
-#[derive(Debug, Clone)]
-pub struct ImageDetails {
-    pub id: String,
-    pub digest: Option<String>,
-    pub platform: String,
-    pub tags: Vec<String>,
-}
-
 impl Docker {
     /// The image, if the engine has it. Secrets in its variables are masked from now on.
     pub async fn inspect(&self, reference: &str) -> Result<Option<ImageDetails>, EngineError> {
+        debug!(reference, "looking up an image");
         let action = || format!("look up {reference}");
         // The reference becomes part of a URL's path.
         if reference.contains("..")
@@ -30,9 +27,9 @@ impl Docker {
         {
             return Err(EngineError::during(action(), "it is not an image reference"));
         }
-        let image = match self.insist(|| self.api.inspect_image(reference)).await? {
+        let image = match self.retry_on_disconnect(|| self.api.inspect_image(reference)).await? {
             Err(error) if status_of(&error) == Some(404) => return Ok(None),
-            other => other.map_err(|error| EngineError::during(action(), explain(&error)))?,
+            other => other.map_err(during(action()))?,
         };
         let variables = image.config.iter().flat_map(|config| config.env.iter().flatten());
         variables.filter_map(|it| it.split_once('=')).for_each(|(name, value)| secrets::inspect_variable(name, value));
@@ -48,10 +45,24 @@ impl Docker {
         }))
     }
 
-    /// Makes an image of a root file system's archive. `env` holds `NAME=value`.
-    pub async fn import(&self, tag: &str, env: &[String], archive: Vec<u8>) -> Result<(), EngineError> {
+    /// An image that has just been pulled, built or assembled.
+    pub async fn just_made(&self, name: &str) -> Found {
+        self.inspect(name)
+            .await?
+            .ok_or_else(|| Fault::Engine.because(format!("{name} was removed as soon as it was made")))
+    }
+
+    pub async fn find_or_assemble(&self, recipe: &Recipe, progress: Progress<'_>) -> Found {
+        let tag = recipe.tag();
+        if let Some(image) = self.inspect(&tag).await? {
+            return Ok(image);
+        }
+        debug!(tag, "assembling an image");
+        progress(&format!("assembling {tag}"));
+        let mut archive = Vec::new();
+        recipe.write_tar(&mut archive).map_err(|error| EngineError::during(format!("assemble {tag}"), error))?;
         let changes =
-            env.iter().map(|variable| format!("ENV {variable}")).chain([format!("LABEL {MINIMAL_LABEL}={tag}")]);
+            recipe.env().into_iter().map(|it| format!("ENV {it}")).chain([format!("LABEL {MINIMAL_LABEL}={tag}")]);
         // bollard cannot send the parameter more than once, and the engine reads it as lines of a Dockerfile.
         let changes = vec![changes.collect::<Vec<_>>().join("\n")];
         let options = CreateImageOptions {
@@ -61,17 +72,15 @@ impl Docker {
             ..Default::default()
         };
         let steps = self.api.create_image(Some(options), Some(bollard::body_full(archive.into())), None);
-        self.unless_lost(steps.try_for_each(async |_| Ok(())))
-            .await?
-            .map_err(|error| EngineError::during(format!("import {tag}"), explain(&error)))
+        self.unless_lost(steps.try_for_each(async |_| Ok(()))).await?.map_err(during(format!("import {tag}")))?;
+        self.just_made(&tag).await
     }
 
     /// The id of every image, tagged or not.
     pub async fn image_ids(&self) -> Result<HashSet<String>, EngineError> {
-        let listed =
-            self.insist(|| self.api.list_images(Some(ListImagesOptions { all: true, ..Default::default() }))).await?;
-        let images = listed.map_err(|error| EngineError::during("list images", explain(&error)))?;
-        Ok(images.into_iter().map(|image| image.id).collect())
+        let options = ListImagesOptions { all: true, ..Default::default() };
+        let listed = self.retry_on_disconnect(|| self.api.list_images(Some(options.clone()))).await?;
+        Ok(listed.map_err(during("list images"))?.into_iter().map(|image| image.id).collect())
     }
 
     /// Makes `name` refer to the image, whatever it referred to before.
@@ -79,17 +88,16 @@ impl Docker {
         let tag = Reference::parse(name).tag.unwrap_or("latest");
         let repo = name.strip_suffix(&format!(":{tag}")).unwrap_or(name);
         let options = TagImageOptions { repo: Some(repo.to_owned()), tag: Some(tag.to_owned()) };
-        let tagged = self.insist(|| self.api.tag_image(id, Some(options.clone()))).await?;
-        tagged.map_err(|error| EngineError::during(format!("tag the image as {name}"), explain(&error)))
+        let tagged = self.retry_on_disconnect(|| self.api.tag_image(id, Some(options.clone()))).await?;
+        tagged.map_err(during(format!("tag the image as {name}")))
     }
 
     /// Removes a name, and the image with its last one. Its parents stay, and so does an image that a container uses.
     pub async fn remove_image(&self, name: &str) -> Result<(), EngineError> {
+        debug!(name, "removing an image");
         let options = RemoveImageOptions { force: false, noprune: true, ..Default::default() };
-        match self.insist(|| self.api.remove_image(name, Some(options.clone()), None)).await? {
-            Err(error) if status_of(&error) != Some(404) => {
-                Err(EngineError::during(format!("remove {name}"), explain(&error)))
-            }
+        match self.retry_on_disconnect(|| self.api.remove_image(name, Some(options.clone()), None)).await? {
+            Err(error) if status_of(&error) != Some(404) => Err(during(format!("remove {name}"))(error)),
             _ => Ok(()),
         }
     }

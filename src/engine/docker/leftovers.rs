@@ -10,7 +10,7 @@ use bollard::query_parameters::{ListContainersOptions, ListImagesOptions, Remove
 use futures_util::{StreamExt, stream};
 
 use super::images::MINIMAL_LABEL;
-use super::{Docker, RUN_LABEL, explain};
+use super::{Docker, RUN_LABEL, during};
 use crate::engine::EngineError;
 
 /// `SCOPE/PID/START`: with its start time, a process id is never taken for a later process's.
@@ -69,11 +69,10 @@ fn labelled(label: &str) -> Option<HashMap<String, Vec<String>>> {
 impl Docker {
     /// Says how many it removed.
     pub async fn remove_leftover_containers(&self) -> Result<usize, EngineError> {
+        tracing::debug!("looking for leftover containers");
         let options = ListContainersOptions { all: true, filters: labelled(RUN_LABEL), ..Default::default() };
-        let containers = self
-            .unless_lost(self.api.list_containers(Some(options)))
-            .await?
-            .map_err(|it| EngineError::during("list containers", explain(&it)))?;
+        let containers =
+            self.unless_lost(self.api.list_containers(Some(options))).await?.map_err(during("list containers"))?;
         // An image committed from one of gpuvet's containers hands its labels on, but not the name.
         let named = |it: &&ContainerSummary| it.names.iter().flatten().any(|name| name.starts_with("/gpuvet-"));
         let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs());
@@ -85,8 +84,7 @@ impl Docker {
     /// Says how many it removed. One that a container uses, or that the user has built on or tagged, stays.
     pub async fn remove_minimal_images(&self) -> Result<usize, EngineError> {
         let options = ListImagesOptions { filters: labelled(MINIMAL_LABEL), ..Default::default() };
-        let images =
-            self.api.list_images(Some(options)).await.map_err(|it| EngineError::during("list images", explain(&it)))?;
+        let images = self.api.list_images(Some(options)).await.map_err(during("list images"))?;
         let mut removed = 0;
         for image in &images {
             let own_tag = image.labels.get(MINIMAL_LABEL).filter(|tag| image.repo_tags.contains(tag));

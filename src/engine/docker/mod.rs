@@ -2,40 +2,47 @@
 
 mod address;
 mod build;
-mod build_cache;
 mod container;
+mod credentials;
 mod gpu_setup;
 mod gpus;
+mod health;
 mod http;
 mod images;
 mod leftovers;
+mod prune;
 mod pull;
-mod pulse;
-mod reference;
-mod session;
 mod spec;
-mod trace;
+mod store;
 
-use std::error::Error as _;
+use std::error::Error;
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
-use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
+use tracing::debug;
 
-use super::{Ended, Engine, EngineError, Launch, Machine, Sink, oci_architecture};
-pub use address::config_folder;
-pub use build::{BuildEvent, BuildRequest};
+use super::gpu::{Claim, Lease, Pool};
+use super::image::{FetchError, ImageOptions, ImageStore, Retention};
+use super::machine::local_gpus;
+use super::{Ended, Engine, EngineError, Feature, Info, Launch, Limit, Machine, Sink, Task, oci_architecture};
+use crate::error::{Cause, cause};
+use crate::model::cell::Cell;
+use crate::provision::shell::Shell;
 use gpu_setup::GpuSetup;
 use gpus::GpuOffer;
-pub use images::ImageDetails;
-pub use pull::{Login, PullProgress};
-use pulse::Pulse;
-pub use reference::Reference;
+use health::HealthCheck;
+use prune::Pruner;
+use store::Slots;
 
 /// Marks everything that gpuvet creates, with the run's id as its value.
 const RUN_LABEL: &str = "gpuvet.run";
-const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+const REMOTE_LIMITS: &[Limit] = &[Limit {
+    lacks: Feature::Packages,
+    message: "`packages` are mounted from this machine, and a remote engine cannot see its files",
+    fix: "Run gpuvet on the engine's machine, or put the wheels in the image.",
+}];
 
 pub struct Docker {
     api: bollard::Docker,
@@ -43,13 +50,14 @@ pub struct Docker {
     product: Product,
     /// Such as `28.5.2`.
     release: String,
-    name: String,
-    platform: String,
-    data_folder: Option<std::path::PathBuf>,
+    info: Info,
+    health: HealthCheck,
     offer: GpuOffer,
     gpu_setup: GpuSetup,
-    machine: Machine,
-    pulse: Pulse,
+    pool: Pool,
+    options: ImageOptions,
+    slots: Slots,
+    pruner: Option<Pruner>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -58,100 +66,81 @@ enum Product {
     Podman,
 }
 
-/// Why a pull or a build gave no image.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Setback {
-    /// The engine's own words.
-    #[error("{0}")]
-    Refused(String),
-    /// It turned a build down before it had looked at the Dockerfile.
-    #[error("the engine declined: {0}")]
-    Declined(String),
-    #[error("the connection to the engine broke: {0}")]
-    Broke(String),
-    #[error("it stalled: the engine said nothing for {}", humantime::format_duration(*.0))]
-    Stalled(Duration),
-}
-
 impl Docker {
     /// Connects to the engine that the user has named, or else to the first of the usual sockets that answers.
-    pub async fn connect() -> Result<Self, EngineError> {
-        let (first, others) = address::candidates(&|name| std::env::var(name).ok().filter(|it| !it.is_empty()))?;
-        let mut connected = Self::connect_to(first).await;
+    pub async fn connect(options: ImageOptions, cells: &[Cell]) -> Result<Self, EngineError> {
+        let (first, others) = address::candidates(&Shell::current())?;
+        let mut connected = Self::connect_to(first, options, cells).await;
         for address in others {
             if connected.is_err() {
-                connected = Self::connect_to(address).await.or(connected);
+                connected = Self::connect_to(address, options, cells).await.or(connected);
             }
         }
         connected
     }
 
-    async fn connect_to(address: String) -> Result<Self, EngineError> {
-        let unreachable = |cause: String| EngineError::Unreachable { address: address.clone(), cause };
-        let api = bollard::Docker::connect_with_host(&address).map_err(|error| unreachable(explain(&error)))?;
+    async fn connect_to(address: String, options: ImageOptions, cells: &[Cell]) -> Result<Self, EngineError> {
+        debug!(address, "connecting to the engine");
+        let unreachable = |source| EngineError::Unreachable { address: address.clone(), source };
+        let api = bollard::Docker::connect_with_host(&address).map_err(|error| unreachable(brief(error)))?;
         // Only the version tells Podman from Docker, and a proxy in front of the socket may not pass it on.
         let asking = async { Ok((api.info().await?, api.version().await.unwrap_or_default())) };
-        let answer = tokio::time::timeout(CONNECT_PATIENCE, asking).await;
-        let answer = answer.map_err(|_| unreachable("it timed out".to_owned()))?;
-        let (info, version) = answer.map_err(|error: ApiError| unreachable(explain(&error)))?;
+        let answer =
+            tokio::time::timeout(CONNECT_TIMEOUT, asking).await.map_err(|_| unreachable(cause("it timed out")))?;
+        let (system, version) = answer.map_err(|error: ApiError| unreachable(brief(error)))?;
         let text = |field: &Option<String>| field.clone().unwrap_or_default();
-        let release = text(&info.server_version);
+        let release = text(&system.server_version);
         let (product, offer) = match version.components.iter().flatten().any(|it| it.name.starts_with("Podman")) {
             true => (Product::Podman, GpuOffer::of_podman(&release)),
-            false => (Product::Docker, GpuOffer::from_info(&info)),
+            false => (Product::Docker, GpuOffer::from_info(&system)),
         };
-        Ok(Self {
+        let (is_remote, gpu_setup) = (!address.starts_with("unix://"), GpuSetup::of(&system, &address));
+        let reported = Machine {
+            cores: system.ncpu.and_then(|it| it.try_into().ok()).unwrap_or(1),
+            memory_bytes: system.mem_total.and_then(|it| it.try_into().ok()).unwrap_or(0),
+        };
+        let info = Info {
             name: format!("{product} {release}"),
-            platform: format!("{}/{}", text(&info.os_type), oci_architecture(&text(&info.architecture))),
+            platform: format!("{}/{}", text(&system.os_type), oci_architecture(&text(&system.architecture))),
+            machine: if is_remote { reported } else { Machine::this_one() },
+            is_remote,
+            data_folder: system.docker_root_dir.filter(|_| !is_remote).map(Into::into),
+            expected_gpu: if let GpuSetup::Expected(why) = &gpu_setup { Some(why.clone()) } else { None },
+            limits: if is_remote { REMOTE_LIMITS } else { &[] },
+        };
+        debug!(engine = info.name, info.expected_gpu, "connected");
+        Ok(Self {
+            health: HealthCheck::start(api.clone(), options.stall_timeout),
+            api,
+            address,
             product,
             release,
+            info,
             offer,
-            gpu_setup: GpuSetup::of(&info, &address),
-            address,
-            machine: Machine {
-                cores: info.ncpu.and_then(|it| it.try_into().ok()).unwrap_or(1),
-                memory_bytes: info.mem_total.and_then(|it| it.try_into().ok()).unwrap_or(0),
-            },
-            data_folder: info.docker_root_dir.map(Into::into),
-            pulse: Pulse::start(api.clone(), pulse::LONGEST_PATIENCE),
-            api,
+            gpu_setup,
+            pool: Pool::default(),
+            options,
+            slots: Slots::for_cells(cells),
+            pruner: (options.retention == Retention::Prune).then(Pruner::default),
         })
-    }
-
-    /// Where it keeps its images, if that is on this machine.
-    pub fn data_folder(&self) -> Option<&std::path::Path> {
-        self.data_folder.as_deref().filter(|_| !self.is_remote())
-    }
-
-    /// Whether it is reached over the network, and so cannot see this machine's files.
-    pub fn is_remote(&self) -> bool {
-        !self.address.starts_with("unix://")
-    }
-
-    pub fn is_podman(&self) -> bool {
-        self.product == Product::Podman
     }
 }
 
 impl Engine for Docker {
-    fn name(&self) -> &str {
-        &self.name
+    fn info(&self) -> &Info {
+        &self.info
     }
 
-    fn platform(&self) -> &str {
-        &self.platform
+    fn images(&self) -> Option<&dyn ImageStore> {
+        Some(self)
     }
 
     fn gpus(&self) -> Vec<String> {
-        self.offer.listed().unwrap_or_else(|| if self.is_remote() { vec!["0".to_owned()] } else { super::local_gpus() })
+        self.offer.listed().unwrap_or_else(|| if self.info.is_remote { vec!["0".to_owned()] } else { local_gpus() })
     }
 
-    fn expected_gpu(&self) -> Option<String> {
-        self.gpu_setup.expected_gpu()
-    }
-
-    fn machine(&self) -> Machine {
-        if self.is_remote() { self.machine } else { Machine::this_one() }
+    fn allot<'a>(&'a self, candidates: &'a [String], count: usize, claim: Claim) -> Task<'a, Lease> {
+        Box::pin(self.pool.admit(candidates, count, claim))
     }
 
     fn run_probe<'a>(
@@ -159,24 +148,43 @@ impl Engine for Docker {
         launch: &'a Launch<'a>,
         sink: &'a mut Sink<'a>,
         stop: &'a CancellationToken,
-    ) -> BoxFuture<'a, Result<Ended, EngineError>> {
+    ) -> Task<'a, Result<Ended, EngineError>> {
         Box::pin(self.run_with_gpus(launch, sink, stop))
+    }
+
+    fn remove_leftovers(&self) -> Task<'_, Result<usize, EngineError>> {
+        Box::pin(self.remove_leftover_containers())
     }
 }
 
-/// The daemon's own words, or else the innermost cause, which is the one that says what happened.
-fn explain(error: &ApiError) -> String {
-    match error {
-        ApiError::DockerResponseServerError { message, .. } => message.trim().to_owned(),
-        ApiError::DockerStreamError { error } => error.trim().to_owned(),
-        _ => std::iter::successors(error.source(), |cause| (*cause).source())
-            .last()
-            .map_or_else(|| error.to_string(), ToString::to_string),
+/// Shows a client's error as the daemon's own words, or else as its innermost cause. The layers between say nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", explain(&**.0))]
+struct Brief(Box<dyn Error + Send + Sync>);
+
+fn brief(error: impl Error + Send + Sync + 'static) -> Cause {
+    cause(Brief(Box::new(error)))
+}
+
+fn explain(error: &(dyn Error + 'static)) -> String {
+    match error.downcast_ref() {
+        Some(
+            ApiError::DockerResponseServerError { message: words, .. } | ApiError::DockerStreamError { error: words },
+        ) => words.trim().to_owned(),
+        _ => error.source().map_or_else(|| error.to_string(), explain),
     }
+}
+
+fn disconnected(error: impl Error + Send + Sync + 'static) -> FetchError {
+    FetchError::Disconnected(brief(error))
+}
+
+fn during(action: impl Into<String>) -> impl FnOnce(ApiError) -> EngineError {
+    |error| EngineError::Operation { action: action.into(), source: brief(error) }
 }
 
 /// Whether the connection could not be made, or broke.
-fn is_cut(error: &ApiError) -> bool {
+fn is_disconnect(error: &ApiError) -> bool {
     matches!(error, ApiError::HyperLegacyError { .. } | ApiError::HyperResponseError { .. } | ApiError::IOError { .. })
 }
 

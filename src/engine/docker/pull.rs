@@ -1,26 +1,30 @@
-//! One attempt at pulling an image.
+//! Pulls an image as the policy says, and tries again after a fault that may pass.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bollard::auth::DockerCredentials;
 use bollard::errors::Error as ApiError;
 use bollard::models::CreateImageInfo;
 use bollard::query_parameters::CreateImageOptions;
 use futures_util::StreamExt;
+use indicatif::HumanBytes;
 
-use super::{Docker, Reference, Setback, explain};
+use super::credentials::Credentials;
+use super::{Docker, disconnected, explain};
+use crate::engine::image::{Fault, FetchError, Found, ImageError, PullPolicy, Reference};
+use crate::error::chain;
+use crate::provision::Progress;
+use crate::secrets::mask;
 
-/// Has no `Debug`, so that it cannot be printed by mistake.
-#[derive(Clone)]
-pub enum Login {
-    Password { user: String, password: String },
-    Token(String),
-}
+/// The pauses between attempts. The engine retries a layer by itself, and keeps those that it finished.
+const PAUSES: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(5)];
+/// Away from a terminal each report is a line in a log.
+const REPORT_EVERY: Duration = Duration::from_secs(5);
 
 /// What the engine has said so far about each layer that it must download.
 #[derive(Debug, Default)]
-pub struct PullProgress {
+struct PullProgress {
     layers: HashMap<String, Layer>,
 }
 
@@ -32,13 +36,10 @@ struct Layer {
 }
 
 impl PullProgress {
-    pub fn downloaded_bytes(&self) -> u64 {
-        self.layers.values().map(|layer| layer.downloaded).sum()
-    }
-
-    /// How many are unpacked, of how many.
-    pub fn layers(&self) -> (usize, usize) {
-        (self.layers.values().filter(|layer| layer.ready).count(), self.layers.len())
+    fn describe(&self) -> String {
+        let bytes = HumanBytes(self.layers.values().map(|layer| layer.downloaded).sum());
+        let ready = self.layers.values().filter(|layer| layer.ready).count();
+        format!("{bytes} downloaded, {ready} of {} layers unpacked", self.layers.len())
     }
 
     fn record(&mut self, event: CreateImageInfo) {
@@ -58,36 +59,87 @@ impl PullProgress {
 }
 
 impl Docker {
-    /// Gives up when the engine has been silent for `patience`. Dropping the future cancels the pull in the engine.
-    pub async fn pull(
+    pub(super) async fn find_or_pull(&self, reference: &str, progress: Progress<'_>) -> Found {
+        let image = match (self.inspect(reference).await?, self.options.pull) {
+            (Some(image), PullPolicy::Missing | PullPolicy::Never) => image,
+            (None, PullPolicy::Never) => {
+                let message = format!("the engine has no image {reference}, and `--pull never` forbids pulling it");
+                return Err(Fault::Absent.because(message));
+            }
+            (present, _) => {
+                if let (Some(pruner), None) = (&self.pruner, present) {
+                    pruner.claim(self, reference).await?;
+                }
+                self.pull(reference, progress).await?;
+                self.just_made(reference).await?
+            }
+        };
+        if image.platform != self.info.platform {
+            let (theirs, own) = (&image.platform, &self.info.platform);
+            let message = format!("wrong platform: {reference} is for {theirs}, and the engine runs {own}");
+            return Err(Fault::WrongPlatform.because(message));
+        }
+        Ok(image)
+    }
+
+    async fn pull(&self, reference: &str, progress: Progress<'_>) -> Result<(), ImageError> {
+        progress(&format!("pulling {reference}"));
+        let mut reported = Instant::now();
+        let mut watch = |state: &PullProgress| {
+            if reported.elapsed() >= REPORT_EVERY {
+                reported = Instant::now();
+                progress(&format!("pulling {reference}: {}", state.describe()));
+            }
+        };
+        let registry = Reference::parse(reference).registry;
+        // Asked for each image, since a helper's token can expire in a long run.
+        let credentials = Credentials::find(self.product, registry).await;
+        let mut attempts = 0;
+        loop {
+            tracing::debug!(reference, attempts, "pulling an image");
+            let pulled = self.pull_once(reference, credentials.login(registry), &mut watch).await;
+            let Err(error) = pulled else { return Ok(()) };
+            let fault = Fault::of_pull(&error);
+            // An engine quotes the registry's answer, and the signed URLs that it was sent to.
+            let cause = format!("{}{}", fault.headline(), mask(&chain(&error)));
+            let pause = PAUSES.get(attempts).filter(|_| fault.is_transient());
+            attempts += 1;
+            let Some(pause) = pause else {
+                let remark = match fault {
+                    Fault::NoAccess => format!(" ({})", credentials.describe()),
+                    _ if attempts > 1 => format!(" (tried {attempts} times)"),
+                    _ => String::new(),
+                };
+                return Err(fault.because(format!("cannot pull {reference}: {cause}{remark}")));
+            };
+            progress(&format!("pulling {reference} again in {} s: {cause}", pause.as_secs()));
+            tokio::time::sleep(*pause).await;
+        }
+    }
+
+    /// Dropping the future cancels the pull in the engine.
+    async fn pull_once(
         &self,
         reference: &str,
-        login: Option<Login>,
-        patience: Duration,
+        credentials: Option<DockerCredentials>,
         mut watch: impl FnMut(&PullProgress),
-    ) -> Result<(), Setback> {
-        let parts = Reference::parse(reference);
+    ) -> Result<(), FetchError> {
+        let (parts, timeout) = (Reference::parse(reference), self.options.stall_timeout);
         // With no tag the engine would pull every tag of the repository.
         let tag = parts.tag.or(parts.digest).is_none().then(|| "latest".to_owned());
         let options = CreateImageOptions { from_image: Some(reference.to_owned()), tag, ..Default::default() };
-        let server = DockerCredentials { serveraddress: Some(parts.registry.to_owned()), ..Default::default() };
-        let credentials = login.map(|login| match login {
-            Login::Password { user, password } => {
-                DockerCredentials { username: Some(user), password: Some(password), ..server }
-            }
-            Login::Token(token) => DockerCredentials { identitytoken: Some(token), ..server },
-        });
         // bollard would give the engine two minutes to begin its answer.
-        let api = self.api.clone().with_timeout(patience + Duration::from_secs(1));
+        let api = self.api.clone().with_timeout(timeout + Duration::from_secs(1));
         let mut events = api.create_image(Some(options), None, credentials);
         let mut progress = PullProgress::default();
-        let mut next = async || tokio::time::timeout(patience, events.next()).await.or(Err(Setback::Stalled(patience)));
-        while let Some(event) = self.unless_broken(next()).await? {
+        let mut next =
+            async || tokio::time::timeout(timeout, events.next()).await.or(Err(FetchError::Stalled(timeout)));
+        while let Some(event) = self.unless_lost(next()).await?? {
             progress.record(event.map_err(|error| match error {
                 ApiError::DockerResponseServerError { .. } | ApiError::DockerStreamError { .. } => {
-                    Setback::Refused(explain(&error))
+                    FetchError::Refused(explain(&error))
                 }
-                _ => Setback::Broke(explain(&error)),
+                _ => disconnected(error),
             })?);
             watch(&progress);
         }
@@ -117,6 +169,6 @@ mod tests {
         ] {
             progress.record(serde_json::from_value(event).unwrap());
         }
-        assert_eq!((progress.downloaded_bytes(), progress.layers()), (107, (1, 2)));
+        assert_eq!(progress.describe(), "107 B downloaded, 1 of 2 layers unpacked");
     }
 }

@@ -8,21 +8,23 @@ use bollard::models::{
 };
 
 use super::{RUN_LABEL, leftovers};
-use crate::engine::{EngineError, GpuRequest, Launch, PROBE, plan_json, secret_values};
+use crate::engine::gpu::GpuRequest;
+use crate::engine::{EngineError, Launch, PROBE, plan_json, secret_values};
 use crate::model::cell::{self, Entrypoint};
 use crate::model::protocol::PLAN_FILE;
+use crate::provision::minimal::tree::header;
 
 const HOME: &str = ".gpuvet";
 const PROGRAM: &str = "/.gpuvet/probe";
 const PACKAGES: &str = "/.gpuvet/packages";
 
 pub fn container(launch: &Launch<'_>, gpus: Option<DeviceRequest>) -> ContainerCreateBody {
-    let settings = launch.settings;
-    let mut variables = secret_values(launch.secrets);
+    let settings = &launch.cell.container;
+    let mut variables = secret_values(&launch.cell.secrets);
     variables.extend(settings.env.clone());
     let mut env: Vec<_> = variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
     if launch.gpus == GpuRequest::None {
-        // A default runtime of `nvidia` would hand out GPUs, or refuse the image, on the image's say-so.
+        // A default runtime of `nvidia` would hand out GPUs, or refuse the image, as the image's own variables ask.
         env.push("NVIDIA_VISIBLE_DEVICES=void".to_owned());
     }
     let packages = launch.packages.map(|dir| cell::Mount {
@@ -35,7 +37,7 @@ pub fn container(launch: &Launch<'_>, gpus: Option<DeviceRequest>) -> ContainerC
     let (entrypoint, cmd) = if launch.entrypoint == Entrypoint::None { (program, None) } else { (None, program) };
     let mut labels = HashMap::from(leftovers::labels(launch.plan.timeout));
     labels.insert(RUN_LABEL.to_owned(), launch.run_id.to_owned());
-    labels.insert("gpuvet.cell".to_owned(), launch.cell_id.to_owned());
+    labels.insert("gpuvet.cell".to_owned(), launch.cell.id.to_owned());
     ContainerCreateBody {
         image: launch.image.map(str::to_owned),
         entrypoint,
@@ -77,21 +79,22 @@ fn mount(mount: &cell::Mount) -> Mount {
 /// The probe and its plan, as an archive to unpack at the root. Any user can read them.
 pub fn upload(launch: &Launch<'_>) -> Result<Vec<u8>, EngineError> {
     let plan = plan_json(&launch.plan, launch.packages.map(|_| Path::new(PACKAGES)))?;
-    let entries: [(_, _, _, &[u8]); 3] = [
-        (format!("{HOME}/"), tar::EntryType::Directory, 0o755, &[]),
-        (PROGRAM[1..].to_owned(), tar::EntryType::Regular, 0o755, PROBE),
-        (format!("{HOME}/{PLAN_FILE}"), tar::EntryType::Regular, 0o644, &plan),
+    let entries = [
+        (format!("{HOME}/"), 0o755, &[][..]),
+        (PROGRAM[1..].to_owned(), 0o755, PROBE),
+        (format!("{HOME}/{PLAN_FILE}"), 0o644, &plan),
     ];
-    let pack = || {
-        let mut archive = tar::Builder::new(Vec::new());
-        for (path, kind, mode, bytes) in entries {
-            let mut header = tar::Header::new_gnu();
-            header.set_entry_type(kind);
-            header.set_mode(mode);
-            header.set_size(bytes.len() as u64);
-            archive.append_data(&mut header, path, bytes)?;
-        }
-        archive.into_inner()
-    };
-    pack().map_err(|error| EngineError::during("pack the probe", error))
+    archive(entries).and_then(tar::Builder::into_inner).map_err(|error| EngineError::during("pack the probe", error))
+}
+
+/// An archive whose end is not yet marked. Each entry is a path, a mode and contents; a folder's path ends with a slash.
+pub fn archive<'a>(
+    entries: impl IntoIterator<Item = (String, u32, &'a [u8])>,
+) -> std::io::Result<tar::Builder<Vec<u8>>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (path, mode, bytes) in entries {
+        let kind = if path.ends_with('/') { tar::EntryType::Directory } else { tar::EntryType::Regular };
+        archive.append_data(&mut header(kind, mode, bytes.len() as u64), path, bytes)?;
+    }
+    Ok(archive)
 }

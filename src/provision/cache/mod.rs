@@ -106,7 +106,7 @@ impl Cache {
             self.check_ownership()?;
             fs::create_dir_all(&store).cannot("create", &store)?;
             match try_lock(&store.join(USE_LOCK), File::try_lock_shared).cannot("lock", &store)? {
-                Some(file) => return Ok(Hold { _lock: Arc::new(Unlocks(file)) }),
+                Some(file) => return Ok(Arc::new(SharedLock(file))),
                 None => tokio::time::sleep(POLL).await,
             }
         }
@@ -184,16 +184,13 @@ impl Cache {
 }
 
 /// While one of these lives, the cache is not removed.
-#[derive(Debug, Clone)]
-pub(super) struct Hold {
-    _lock: Arc<Unlocks>,
-}
+pub(super) type Hold = Arc<SharedLock>;
 
-/// Closing alone would leave the lock with any child process that another thread is just starting.
+/// Unlocks when dropped. Closing alone would leave the lock with any child process that another thread is just starting.
 #[derive(Debug)]
-struct Unlocks(File);
+pub(super) struct SharedLock(File);
 
-impl Drop for Unlocks {
+impl Drop for SharedLock {
     fn drop(&mut self) {
         let _ = self.0.unlock();
     }

@@ -3,7 +3,7 @@
 mod loader;
 #[cfg(test)]
 mod tests;
-mod tree;
+pub mod tree;
 
 use std::env::consts::ARCH;
 use std::io::{self, Write};

@@ -40,7 +40,7 @@ fn a_missing_essential_library_is_named_with_its_remedy() {
 #[tokio::test]
 async fn python_comes_with_its_standard_library_alone_and_the_tag_follows_that() {
     let Some(lab) = Lab::new() else { return };
-    let mut python = python::find_in(&lab.shell, &lab.cache, None, &quiet).await.unwrap();
+    let mut python = python::find(&lab.shell, &lab.cache, None, &quiet).await.unwrap();
     let stdlib = lab.path("lib/python3");
     python.stdlib = vec![stdlib.clone()];
     write(&stdlib.join("json/__init__.py"), "");

@@ -125,7 +125,7 @@ fn append(archive: &mut Builder<impl Write>, path: &Path, file: File) -> io::Res
     archive.append_data(&mut header, path, file.take(metadata.len()))
 }
 
-fn header(kind: EntryType, mode: u32, size: u64) -> Header {
+pub fn header(kind: EntryType, mode: u32, size: u64) -> Header {
     let mut header = Header::new_gnu();
     header.set_entry_type(kind);
     header.set_mode(mode);

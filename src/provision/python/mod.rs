@@ -34,14 +34,6 @@ pub struct Interpreter {
 }
 
 pub async fn find(
-    cache: &Cache,
-    wanted: Option<&Requirement>,
-    progress: Progress<'_>,
-) -> Result<Interpreter, ProvisionError> {
-    find_in(&Shell::current(), cache, wanted, progress).await
-}
-
-pub(super) async fn find_in(
     shell: &Shell,
     cache: &Cache,
     wanted: Option<&Requirement>,
@@ -129,14 +121,14 @@ mod tests {
     #[tokio::test]
     async fn a_virtual_environment_leads_to_its_base() {
         let Some(mut lab) = Lab::new() else { return };
-        let base = find_in(&lab.shell, &lab.cache, None, &quiet).await.unwrap();
+        let base = find(&lab.shell, &lab.cache, None, &quiet).await.unwrap();
         let venv = lab.path("venv");
         let mut make = lab.shell.command(&base.executable);
         assert!(make.args(["-m", "venv", "--copies", "--without-pip"]).arg(&venv).status().await.unwrap().success());
         lab.set("PATH", venv.join("bin"));
 
         let wanted = base.version.to_string().parse().unwrap();
-        let found = find_in(&lab.shell, &lab.cache, Some(&wanted), &quiet).await.unwrap();
+        let found = find(&lab.shell, &lab.cache, Some(&wanted), &quiet).await.unwrap();
         assert_eq!((found.executable, found.stdlib), (base.executable, base.stdlib));
         assert!(!lab.cache.root().exists());
     }
@@ -145,7 +137,7 @@ mod tests {
     async fn a_release_that_nobody_has_is_the_hosts_fault() {
         let Some(mut lab) = Lab::new() else { return };
         lab.set("UV_OFFLINE", "1");
-        let error = find_in(&lab.shell, &lab.cache, Some(&"3.99".parse().unwrap()), &quiet).await.unwrap_err();
+        let error = find(&lab.shell, &lab.cache, Some(&"3.99".parse().unwrap()), &quiet).await.unwrap_err();
         assert!(!error.is_cells_fault() && error.to_string().contains("no Python 3.99"), "{error}");
     }
 }

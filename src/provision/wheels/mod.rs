@@ -101,16 +101,6 @@ impl Installer {
     /// A request that is in the cache, and whose set cannot have changed, needs no process and no network.
     pub async fn install(
         &self,
-        cache: &Cache,
-        packages: &Packages,
-        target: &Target,
-        progress: Progress<'_>,
-    ) -> Result<Installed, ProvisionError> {
-        self.install_in(&Shell::current(), cache, packages, target, progress).await
-    }
-
-    pub(super) async fn install_in(
-        &self,
         shell: &Shell,
         cache: &Cache,
         packages: &Packages,

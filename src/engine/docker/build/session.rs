@@ -14,8 +14,9 @@ use hyper_util::rt::TokioIo;
 use prost::Message;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::http::{broke, refusal};
-use super::{Docker, Setback};
+use crate::engine::docker::http::refusal;
+use crate::engine::docker::{Docker, disconnected};
+use crate::engine::image::FetchError;
 
 /// The engine closes a session that does not answer this.
 const HEALTH_CHECK: &str = "/grpc.health.v1.Health/Check";
@@ -56,7 +57,7 @@ pub struct Session {
 
 impl Docker {
     /// `secrets` holds values by name.
-    pub(super) async fn open_session(&self, secrets: BTreeMap<String, String>) -> Result<Session, Setback> {
+    pub(super) async fn open_session(&self, secrets: BTreeMap<String, String>) -> Result<Session, FetchError> {
         let id = format!("gpuvet{:032x}", fastrand::u128(..));
         let request = Request::post("/session")
             .header("connection", "Upgrade")
@@ -68,7 +69,7 @@ impl Docker {
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Err(refusal(response).await);
         }
-        let socket = TokioIo::new(hyper::upgrade::on(response).await.map_err(broke)?);
+        let socket = TokioIo::new(hyper::upgrade::on(response).await.map_err(disconnected)?);
         let server = tokio::spawn(async move {
             let mut connection = h2::server::handshake(socket).await?;
             while let Some((request, reply)) = connection.accept().await.transpose()? {

@@ -1,32 +1,25 @@
 //! Removes what a run added to the engine, and nothing that was there before.
 
 use std::collections::HashSet;
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use tokio::sync::{MutexGuard, OnceCell};
 
-use super::lock;
+use super::Docker;
 use crate::engine::EngineError;
-use crate::engine::docker::{Docker, ImageDetails, Reference};
+use crate::engine::image::{ImageDetails, Reference};
+use crate::error::chain;
 
 #[derive(Default)]
 pub struct Pruner {
     /// The ids of the images that were there before the first pull or build.
     before: OnceCell<HashSet<String>>,
-    /// In full, the names that this run is the first to use.
+    /// In full, the names that this run may remove.
     claimed: Mutex<HashSet<String>>,
     /// Claimed names that no cell needs any more. One waits here while a cell uses its image by another name.
     due: tokio::sync::Mutex<Vec<String>>,
-    /// Held by a build, so that the cache is not trimmed under it.
-    cache: tokio::sync::Mutex<Cache>,
-}
-
-/// BuildKit's cache before the run's first build.
-#[derive(Default)]
-pub enum Cache {
-    #[default]
-    Untouched,
-    Held(HashSet<String>),
+    /// The records of BuildKit's cache before the run's first build. A build holds the lock, so none is trimmed under it.
+    pub cache: tokio::sync::Mutex<Option<HashSet<String>>>,
 }
 
 fn in_full(name: &str) -> String {
@@ -34,17 +27,8 @@ fn in_full(name: &str) -> String {
 }
 
 impl Pruner {
-    /// Called before a pull or build, so that one which is cut off just as it ends is still accounted for.
+    /// Marks a name for removal. It is called before a pull or build, so one that is cut off as it ends is covered too.
     pub async fn claim(&self, docker: &Docker, name: &str) -> Result<(), EngineError> {
-        self.before.get_or_try_init(|| docker.image_ids()).await?;
-        if docker.inspect(name).await?.is_none() {
-            lock(&self.claimed).insert(in_full(name));
-        }
-        Ok(())
-    }
-
-    /// The same for a name of gpuvet's own, which an earlier run may have left on another image.
-    pub async fn claim_own(&self, docker: &Docker, name: &str) -> Result<(), EngineError> {
         self.before.get_or_try_init(|| docker.image_ids()).await?;
         lock(&self.claimed).insert(in_full(name));
         Ok(())
@@ -75,7 +59,7 @@ impl Pruner {
                 Ok(Some(image)) => self.remove_name(docker, &name, &image).await,
                 other => other.map(drop),
             };
-            notes.extend(removed.err().map(|error| format!("--prune left an image behind: {error}")));
+            notes.extend(removed.err().map(|error| format!("--prune left an image behind: {}", chain(&error))));
         }
         notes
     }
@@ -91,19 +75,18 @@ impl Pruner {
     }
 
     /// Frees what earlier builds left in BuildKit's cache. The build must hold the guard.
-    pub async fn make_room(&self, docker: &Docker) -> MutexGuard<'_, Cache> {
+    pub async fn make_room(&self, docker: &Docker) -> MutexGuard<'_, Option<HashSet<String>>> {
+        tracing::debug!("waiting for the build cache's lock");
         let mut cache = self.cache.lock().await;
         // A cache that cannot be listed or trimmed costs space, not results, and the next build tries again.
         match &*cache {
-            Cache::Untouched => *cache = docker.build_cache().await.map_or(Cache::Untouched, Cache::Held),
-            Cache::Held(before) => drop(docker.trim_build_cache(before).await),
+            None => *cache = docker.build_cache().await.ok(),
+            Some(before) => drop(docker.trim_build_cache(before).await),
         }
         cache
     }
+}
 
-    pub async fn finish(&self, docker: &Docker) {
-        if let Cache::Held(before) = &*self.cache.lock().await {
-            let _ = docker.clear_build_cache(before).await;
-        }
-    }
+pub fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

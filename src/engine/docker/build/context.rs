@@ -21,7 +21,8 @@ const FOLDER_MTIME: u64 = 946_684_800;
 pub struct Context {
     /// Each file's name in the archive, and its path.
     entries: Vec<(PathBuf, PathBuf)>,
-    dockerfile: PathBuf,
+    /// Its name in the archive.
+    pub dockerfile: PathBuf,
 }
 
 fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
@@ -50,10 +51,6 @@ impl Context {
             GUEST_DOCKERFILE.into()
         });
         Ok(Self { entries, dockerfile })
-    }
-
-    pub fn dockerfile(&self) -> &Path {
-        &self.dockerfile
     }
 
     /// The archive, and whether its files could be read. Dropping the archive ends the work.

@@ -4,37 +4,43 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bollard::auth::DockerCredentials;
 use docker_credential::{CredentialRetrievalError as LookupError, DockerCredential, get_credential_from_reader};
 
-use crate::engine::docker::{Docker, Login, Reference, config_folder};
+use super::Product;
+use super::address::config_folder;
+use crate::engine::image::Reference;
+use crate::provision::shell::Shell;
 use crate::secrets;
 
 /// What `docker login` files Docker Hub under.
 const HUB_KEY: &str = "https://index.docker.io/v1/";
 /// A helper may be waiting for a passphrase that nobody will type.
-const HELPER_PATIENCE: Duration = Duration::from_secs(60);
+const HELPER_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Like the docker command, a pull goes ahead without them where they cannot be had: the image may be public.
+/// Like the docker command, a pull goes ahead without them if they cannot be read: the image may be public.
+///
+/// It has no `Debug`, so that it cannot be printed by mistake.
 pub enum Credentials {
-    Found(Login, PathBuf),
+    Found(Box<DockerCredentials>, PathBuf),
     Absent,
     /// Says why, in words that hold nothing of a file or of a helper's output.
     Unreadable(String),
 }
 
 impl Credentials {
-    pub async fn find(docker: &Docker, registry: &str) -> Self {
-        let variable = |name: &str| std::env::var(name).ok().filter(|it| !it.is_empty());
-        let podmans = variable("REGISTRY_AUTH_FILE")
-            .or_else(|| Some(format!("{}/containers/auth.json", variable("XDG_RUNTIME_DIR")?)))
-            .filter(|_| docker.is_podman());
-        let files = [podmans.map(PathBuf::from), config_folder(&variable).map(|folder| folder.join("config.json"))];
+    pub(super) async fn find(product: Product, registry: &str) -> Self {
+        tracing::debug!(registry, "looking for credentials");
+        let shell = Shell::current();
+        let usual = || Some(shell.path("XDG_RUNTIME_DIR")?.join("containers/auth.json"));
+        let podmans = shell.path("REGISTRY_AUTH_FILE").or_else(usual).filter(|_| product == Product::Podman);
+        let files = [podmans, config_folder(&shell).map(|folder| folder.join("config.json"))];
         let server = if registry == Reference::HUB { HUB_KEY } else { registry }.to_owned();
         let search = tokio::task::spawn_blocking(move || {
             let mut answers = files.iter().flatten().map(|file| Self::in_file(file, &server));
             answers.find(|it| !matches!(it, Self::Absent)).unwrap_or(Self::Absent)
         });
-        match tokio::time::timeout(HELPER_PATIENCE, search).await {
+        match tokio::time::timeout(HELPER_TIMEOUT, search).await {
             Ok(Ok(credentials)) => credentials,
             _ => Self::Unreadable("the credential helper did not answer".to_owned()),
         }
@@ -42,6 +48,7 @@ impl Credentials {
 
     fn in_file(path: &Path, server: &str) -> Self {
         let unreadable = |why: &str| Self::Unreadable(format!("{}: {why}", path.display()));
+        let found = |login| Self::Found(Box::new(login), path.to_owned());
         let file = match File::open(path) {
             Ok(file) => file,
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Self::Absent,
@@ -50,11 +57,11 @@ impl Credentials {
         match get_credential_from_reader(std::io::BufReader::new(file), server) {
             Ok(DockerCredential::UsernamePassword(user, password)) => {
                 secrets::suspect(&password);
-                Self::Found(Login::Password { user, password }, path.to_owned())
+                found(DockerCredentials { username: Some(user), password: Some(password), ..Default::default() })
             }
             Ok(DockerCredential::IdentityToken(token)) => {
                 secrets::suspect(&token);
-                Self::Found(Login::Token(token), path.to_owned())
+                found(DockerCredentials { identitytoken: Some(token), ..Default::default() })
             }
             Err(LookupError::NoCredentialConfigured) => Self::Absent,
             Err(LookupError::HelperFailure { stdout, .. }) if stdout.contains("credentials not found") => Self::Absent,
@@ -65,8 +72,9 @@ impl Credentials {
         }
     }
 
-    pub fn login(&self) -> Option<Login> {
-        if let Self::Found(login, _) = self { Some(login.clone()) } else { None }
+    pub fn login(&self, registry: &str) -> Option<DockerCredentials> {
+        let Self::Found(login, _) = self else { return None };
+        Some(DockerCredentials { serveraddress: Some(registry.to_owned()), ..*login.clone() })
     }
 
     pub fn describe(&self) -> String {

@@ -7,7 +7,8 @@ use futures_util::stream::empty;
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::{Docker, Setback};
+use crate::engine::docker::{Docker, Product};
+use crate::engine::image::FetchError;
 
 const WAITS: u32 = 10;
 const WAIT: Duration = Duration::from_millis(300);
@@ -19,19 +20,19 @@ fn id_of(record: &Value) -> Option<&str> {
 
 impl Docker {
     /// The id of every record. Podman has none.
-    pub async fn build_cache(&self) -> Result<HashSet<String>, Setback> {
+    pub async fn build_cache(&self) -> Result<HashSet<String>, FetchError> {
         Ok(self.cache_records(&HashSet::new()).await?.iter().filter_map(id_of).map(str::to_owned).collect())
     }
 
     /// Removes the records that are not in `kept` and that no image or build uses. Later builds can draw on the rest.
-    pub async fn trim_build_cache(&self, kept: &HashSet<String>) -> Result<(), Setback> {
+    pub async fn trim_build_cache(&self, kept: &HashSet<String>) -> Result<(), FetchError> {
         let mut records = self.cache_records(kept).await?;
         records.retain(|it| it["Type"] != "exec.cachemount" && it["Shared"] != true);
         self.remove_records(records).await
     }
 
     /// Removes the records that are not in `kept` and that no build uses. Images keep their own layers.
-    pub async fn clear_build_cache(&self, kept: &HashSet<String>) -> Result<(), Setback> {
+    pub async fn clear_build_cache(&self, kept: &HashSet<String>) -> Result<(), FetchError> {
         // A build that was cancelled takes a moment to let go of its records.
         for _ in 0..WAITS {
             if self.cache_records(kept).await?.iter().all(|it| it["InUse"] != true) {
@@ -42,7 +43,7 @@ impl Docker {
         self.remove_records(self.cache_records(kept).await?).await
     }
 
-    async fn remove_records(&self, mut records: Vec<Value>) -> Result<(), Setback> {
+    async fn remove_records(&self, mut records: Vec<Value>) -> Result<(), FetchError> {
         // A record can go only after those that were built on it.
         records.sort_by_key(|it| std::cmp::Reverse(it["CreatedAt"].as_str().map(str::to_owned)));
         let mut ids: Vec<_> = records.iter().filter_map(id_of).collect();
@@ -60,8 +61,8 @@ impl Docker {
         }
     }
 
-    async fn cache_records(&self, except: &HashSet<String>) -> Result<Vec<Value>, Setback> {
-        if self.is_podman() {
+    async fn cache_records(&self, except: &HashSet<String>) -> Result<Vec<Value>, FetchError> {
+        if self.product == Product::Podman {
             return Ok(Vec::new());
         }
         let usage = self.ask(Method::GET, "/system/df", &[("type", "build-cache"), ("verbose", "1")]).await?;
@@ -71,9 +72,10 @@ impl Docker {
         Ok(records.filter(|it| id_of(it).is_some_and(|id| !except.contains(id))).cloned().collect())
     }
 
-    async fn ask(&self, method: Method, path: &str, query: &[(&str, &str)]) -> Result<Value, Setback> {
-        let patience = self.api.timeout();
+    async fn ask(&self, method: Method, path: &str, query: &[(&str, &str)]) -> Result<Value, FetchError> {
+        tracing::debug!(path, "asking about the build cache");
+        let timeout = self.api.timeout();
         let asking = async { Ok(self.request(method, path, query, empty()).await?.next().await?.unwrap_or_default()) };
-        tokio::time::timeout(patience, self.unless_broken(asking)).await.unwrap_or(Err(Setback::Stalled(patience)))
+        tokio::time::timeout(timeout, self.unless_lost(asking)).await.or(Err(FetchError::Stalled(timeout)))??
     }
 }

@@ -1,55 +1,34 @@
-//! How many cells run at once, and where each one does.
+//! How many cells run at once, and how much of a GPU each one claims.
 
 use std::sync::atomic::Ordering;
 
 use super::Runner;
-use super::pool::{Claim, Lease};
-use crate::engine::{Engine, GpuRequest, Machine};
-use crate::model::cell::{Base, Cell, GpuChoice};
+use crate::engine::Machine;
+use crate::engine::gpu::{Claim, Lease, candidates};
+use crate::engine::image::Retention;
+use crate::model::cell::{Cell, GpuChoice};
 use crate::model::protocol::Concurrency;
-use crate::provision::image::Retention;
 
-const CORES_A_CELL: usize = 2;
+const CORES_PER_CELL: usize = 2;
 /// A cell with three frameworks has a dozen processes, each with its libraries loaded.
-const MEMORY_A_CELL: u64 = 6 << 30;
-/// The pool's name for whichever GPU the engine gives unasked.
-const INHERITED: &str = "inherited";
-
-/// The pool's names for the GPUs that a cell may run on.
-pub fn candidates(choice: &GpuChoice, engine: &dyn Engine) -> Vec<String> {
-    match choice {
-        GpuChoice::All | GpuChoice::Auto => engine.gpus(),
-        GpuChoice::These(ids) => ids.clone(),
-        GpuChoice::Inherit => vec![INHERITED.to_owned()],
-        GpuChoice::None => Vec::new(),
-    }
-}
-
-pub fn request(ids: &[String]) -> GpuRequest<'_> {
-    match ids {
-        [] => GpuRequest::None,
-        [only] if only == INHERITED => GpuRequest::Inherit,
-        ids => GpuRequest::These(ids),
-    }
-}
+const MEMORY_PER_CELL: u64 = 6 << 30;
 
 fn default_jobs(machine: Machine, gpus: usize, retention: Retention) -> usize {
-    let afforded = (machine.cores / CORES_A_CELL).min((machine.memory_bytes / MEMORY_A_CELL) as usize);
-    // Each running cell holds an image, and whoever prunes is short of disk.
+    let afforded = (machine.cores / CORES_PER_CELL).min((machine.memory_bytes / MEMORY_PER_CELL) as usize);
+    // Each running cell holds an image, and a user who prunes is short of disk.
     if retention == Retention::Prune { gpus } else { afforded.max(gpus) }
 }
 
 impl Runner<'_> {
-    pub(super) async fn choose_jobs(&self, cells: &[Cell]) -> usize {
+    pub(super) async fn choose_jobs(&self) -> usize {
         if let Some(jobs) = self.options.jobs {
             return jobs.get();
         }
-        let Some(cell) = cells.iter().find(|cell| cell.gpus != GpuChoice::None) else {
+        let Some(cell) = self.cells.iter().find(|cell| cell.gpus != GpuChoice::None) else {
             return Machine::this_one().cores;
         };
-        let docker = if cell.base == Base::Host { None } else { self.docker().await.ok() };
-        let engine = docker.map_or(&self.local as &dyn Engine, |docker| docker);
-        default_jobs(engine.machine(), candidates(&cell.gpus, engine).len(), self.options.retention).max(1)
+        let engine = self.engine_for(cell).await.unwrap_or(&*self.host);
+        default_jobs(engine.info().machine, candidates(&cell.gpus, engine).len(), self.options.retention).max(1)
     }
 
     /// What a cell asks for at its first try.
@@ -63,7 +42,7 @@ impl Runner<'_> {
     }
 
     /// How many others a cell should expect beside it.
-    pub(super) fn company(&self, lease: &Lease<'_>, claim: Claim, gpus: usize) -> Concurrency {
+    pub(super) fn concurrency(&self, lease: &Lease, claim: Claim, gpus: usize) -> Concurrency {
         let at_once = self.jobs.min(self.unfinished.load(Ordering::Relaxed)).max(1);
         let spread = at_once.div_ceil(gpus.max(1));
         let on_gpu = match claim {

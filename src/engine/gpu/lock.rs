@@ -1,19 +1,22 @@
-//! Lets the cells on one GPU take turns at the checks that time kernels, which run many times slower side by side.
+//! The GPU lock, which a cell holds for each check that times kernels. Such checks are many times slower side by side.
 
 use std::convert::Infallible;
 use std::future::pending;
 
 use tokio::sync::{Mutex, Notify, watch};
+use tracing::debug;
 
 use crate::model::check_id::CheckId;
 
-/// Holds `turn` for each check that `wanted` names, and wakes `go_ahead` when it has it. Dropping this lets go.
-pub async fn serve(turn: &Mutex<()>, mut wanted: watch::Receiver<Option<CheckId>>, go_ahead: &Notify) -> Infallible {
+/// Holds `lock` for each check that `wanted` names, and notifies `granted` when it has it. Dropping this releases it.
+pub async fn serve(lock: &Mutex<()>, mut wanted: watch::Receiver<Option<CheckId>>, granted: &Notify) -> Infallible {
     loop {
         let is_wanted = wanted.borrow_and_update().is_some();
         let hold = async {
-            let _held = turn.lock().await;
-            go_ahead.notify_one();
+            debug!("waiting for the GPU lock");
+            let _held = lock.lock().await;
+            debug!("took the GPU lock");
+            granted.notify_one();
             pending().await
         };
         tokio::select! {
@@ -35,14 +38,14 @@ mod tests {
 
     struct Asker<'a> {
         wanted: watch::Sender<Option<CheckId>>,
-        go_ahead: &'a Notify,
+        granted: &'a Notify,
         serving: Pin<Box<dyn Future<Output = Infallible> + 'a>>,
     }
 
     impl<'a> Asker<'a> {
-        fn new(turn: &'a Mutex<()>, go_ahead: &'a Notify) -> Self {
+        fn new(lock: &'a Mutex<()>, granted: &'a Notify) -> Self {
             let (wanted, heard) = watch::channel(None);
-            Self { wanted, go_ahead, serving: Box::pin(serve(turn, heard, go_ahead)) }
+            Self { wanted, granted, serving: Box::pin(serve(lock, heard, granted)) }
         }
 
         fn gets(&mut self, id: Option<&str>) -> bool {
@@ -52,14 +55,14 @@ mod tests {
 
         fn may_go(&mut self) -> bool {
             (&mut self.serving).now_or_never();
-            self.go_ahead.notified().now_or_never().is_some()
+            self.granted.notified().now_or_never().is_some()
         }
     }
 
     #[test]
     fn a_cell_that_asks_again_goes_behind_those_that_wait() {
-        let (turn, wakers) = (Mutex::new(()), [(); 2].map(|()| Notify::new()));
-        let [mut first, mut second] = wakers.each_ref().map(|it| Asker::new(&turn, it));
+        let (lock, wakers) = (Mutex::new(()), [(); 2].map(|()| Notify::new()));
+        let [mut first, mut second] = wakers.each_ref().map(|it| Asker::new(&lock, it));
         assert!(first.gets(Some("a/1")) && !second.gets(Some("a/1")));
         assert!(!first.gets(Some("a/2")) && second.may_go());
         assert!(!second.gets(None) && first.may_go());
@@ -67,8 +70,8 @@ mod tests {
 
     #[test]
     fn a_cell_that_is_lost_or_gives_up_holds_nobody_back() {
-        let (turn, wakers) = (Mutex::new(()), [(); 3].map(|()| Notify::new()));
-        let [mut lost, mut impatient, mut last] = wakers.each_ref().map(|it| Asker::new(&turn, it));
+        let (lock, wakers) = (Mutex::new(()), [(); 3].map(|()| Notify::new()));
+        let [mut lost, mut impatient, mut last] = wakers.each_ref().map(|it| Asker::new(&lock, it));
         assert!(lost.gets(Some("a/1")) && !impatient.gets(Some("a/1")) && !last.gets(Some("a/1")));
         assert!(!impatient.gets(None) && !last.may_go());
         drop(lost);

@@ -1,19 +1,43 @@
-//! Why an image is not to be had, told from the engine's words.
+//! Why an image could not be fetched, diagnosed from the engine's words.
+
+use std::time::Duration;
 
 use crate::engine::EngineError;
-use crate::engine::docker::Setback;
+use crate::error::{Cause, cause, chain};
 
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{message}")]
+/// Why one attempt at a pull or a build gave no image.
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    /// The engine's own words.
+    #[error("{0}")]
+    Refused(String),
+    /// It rejected a build before it had looked at the Dockerfile.
+    #[error("the engine declined: {0}")]
+    Declined(String),
+    #[error("the connection to the engine broke")]
+    Disconnected(#[source] Cause),
+    #[error("it stalled: the engine said nothing for {}", humantime::format_duration(*.0))]
+    Stalled(Duration),
+}
+
+impl From<EngineError> for FetchError {
+    fn from(error: EngineError) -> Self {
+        Self::Disconnected(cause(error))
+    }
+}
+
+/// The diagnosis that each of an image's cells reports.
+#[derive(Clone)]
 pub struct ImageError {
-    pub(super) fault: Fault,
+    pub fault: Fault,
+    /// The whole chain of causes.
     pub message: String,
     /// The end of a build's log.
     pub log: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fault {
+pub enum Fault {
     /// It is not here, and may not be pulled.
     Absent,
     NoSuchTag,
@@ -94,15 +118,15 @@ impl Fault {
         ImageError { fault: self, message: message.into(), log: String::new() }
     }
 
-    pub fn of_pull(setback: &Setback) -> Self {
-        let Setback::Refused(text) = setback else { return Self::of_engine(setback) };
+    pub fn of_pull(error: &FetchError) -> Self {
+        let FetchError::Refused(text) = error else { return Self::of_engine(error) };
         let text = text.to_lowercase();
         PULL_FAULTS.iter().find(|(_, phrases)| says(&text, phrases)).map_or(Self::Network, |(fault, _)| *fault)
     }
 
     /// `output` is what the last step printed.
-    pub fn of_build(setback: &Setback, output: &str) -> Self {
-        let Setback::Refused(text) = setback else { return Self::of_engine(setback) };
+    pub fn of_build(error: &FetchError, output: &str) -> Self {
+        let FetchError::Refused(text) = error else { return Self::of_engine(error) };
         let (text, output) = (text.to_lowercase(), output.to_lowercase());
         let exit_code = STEP_FAILED.iter().find_map(|words| text.rsplit_once(words)?.1.trim().parse::<u32>().ok());
         let runtime_broke = |line: &str| says(line, &NOT_STARTED) && !says(line, &NO_SUCH_PROGRAM);
@@ -115,15 +139,15 @@ impl Fault {
         }
     }
 
-    fn of_engine(setback: &Setback) -> Self {
-        match setback {
-            Setback::Stalled(_) => Self::Stalled,
-            Setback::Declined(text) if says(text, DISK_FULL) => Self::DiskFull,
+    fn of_engine(error: &FetchError) -> Self {
+        match error {
+            FetchError::Stalled(_) => Self::Stalled,
+            FetchError::Declined(text) if says(text, DISK_FULL) => Self::DiskFull,
             _ => Self::Engine,
         }
     }
 
-    /// Whether another attempt at a pull may end otherwise.
+    /// Whether another attempt at a pull may succeed.
     pub fn is_transient(self) -> bool {
         matches!(self, Self::RateLimited | Self::Network | Self::Stalled | Self::Engine)
     }
@@ -140,37 +164,29 @@ impl Fault {
             _ => "",
         }
     }
-}
 
-impl ImageError {
-    pub fn is_cells_fault(&self) -> bool {
-        self.fault == Fault::Build
-    }
-
-    pub fn fix(&self) -> &'static str {
-        match self.fault {
-            Fault::Absent => "Load or pull the image, or run with `--pull missing`.",
-            Fault::NoSuchTag => "Check the name and the tag, and that the image has been pushed.",
-            Fault::NoAccess => "Run `docker login` for the registry. Some answer so for a misspelt repository too.",
-            Fault::RateLimited => "Run `docker login` for a higher limit, use a mirror, or wait.",
-            Fault::WrongPlatform => {
-                "Use an image for the engine's platform, or run gpuvet on a machine of the image's."
-            }
-            Fault::Untrusted => "Give the engine the registry's certificate.",
-            Fault::Network => "Check that the engine's machine can reach the registry.",
-            Fault::Stalled => "Check the engine and its network. If it is only slow, raise `--stall-timeout`.",
-            Fault::DiskFull => "Free space in the engine's data folder, or run with `--prune` and fewer `--jobs`.",
-            Fault::OutOfMemory => "See whether the machine ran out of memory, and give the build more.",
-            Fault::Engine => "See the engine's log, and run again.",
-            Fault::Context => "Make the file readable, or name it in `.dockerignore`.",
-            Fault::Build => "Correct the Dockerfile, its context or the cell's `args`. The end of the log is attached.",
+    pub fn fix(self) -> &'static str {
+        match self {
+            Self::Absent => "Load or pull the image, or run with `--pull missing`.",
+            Self::NoSuchTag => "Check the name and the tag, and that the image has been pushed.",
+            Self::NoAccess => "Run `docker login` for the registry. Some answer so for a misspelt repository too.",
+            Self::RateLimited => "Run `docker login` for a higher limit, use a mirror, or wait.",
+            Self::WrongPlatform => "Use an image for the engine's platform, or run gpuvet on a machine of the image's.",
+            Self::Untrusted => "Give the engine the registry's certificate.",
+            Self::Network => "Check that the engine's machine can reach the registry.",
+            Self::Stalled => "Check the engine and its network. If it is only slow, raise `--stall-timeout`.",
+            Self::DiskFull => "Free space in the engine's data folder, or run with `--prune` and fewer `--jobs`.",
+            Self::OutOfMemory => "See whether the machine ran out of memory, and give the build more.",
+            Self::Engine => "See the engine's log, and run again.",
+            Self::Context => "Make the file readable, or name it in `.dockerignore`.",
+            Self::Build => "Correct the Dockerfile, its context or the cell's `args`. The end of the log is attached.",
         }
     }
 }
 
 impl From<EngineError> for ImageError {
     fn from(error: EngineError) -> Self {
-        let message = error.to_string();
+        let message = chain(&error);
         if says(&message, DISK_FULL) { Fault::DiskFull } else { Fault::Engine }.because(message)
     }
 }
@@ -190,7 +206,7 @@ mod tests {
             ("tls: failed to verify certificate: x509: certificate signed by unknown authority", Fault::Untrusted),
             ("received unexpected HTTP status: 503 Service Unavailable", Fault::Network),
         ] {
-            assert_eq!(Fault::of_pull(&Setback::Refused(text.to_owned())), fault, "{text}");
+            assert_eq!(Fault::of_pull(&FetchError::Refused(text.to_owned())), fault, "{text}");
         }
     }
 
@@ -206,8 +222,8 @@ mod tests {
             ("dockerfile parse error line 2: unknown instruction: RNU", "", Fault::Build),
             ("ubuntu: failed to resolve source metadata for ubuntu: no active sessions", "", Fault::Engine),
         ] {
-            assert_eq!(Fault::of_build(&Setback::Refused(text.to_owned()), output), fault, "{text}: {output}");
+            assert_eq!(Fault::of_build(&FetchError::Refused(text.to_owned()), output), fault, "{text}: {output}");
         }
-        assert_eq!(Fault::of_build(&Setback::Broke("reset".to_owned()), ""), Fault::Engine);
+        assert_eq!(Fault::of_build(&FetchError::Disconnected(cause("reset")), ""), Fault::Engine);
     }
 }

@@ -1,8 +1,7 @@
 //! Gives a built image the user's tag, once every cell of the build has been vetted and none has failed.
 
-use super::Images;
-use super::error::ImageError;
 use crate::engine::docker::Docker;
+use crate::engine::image::ImageError;
 use crate::hash::sha256;
 use crate::model::cell::Build;
 
@@ -17,30 +16,30 @@ pub fn working_name(build: &Build) -> String {
     }
 }
 
-impl Images {
+impl Docker {
     /// `id` is the image that was vetted.
-    pub(super) async fn move_tag(&self, docker: &Docker, build: &Build, id: &str) -> Result<(), ImageError> {
+    pub async fn move_tag(&self, build: &Build, id: &str) -> Result<(), ImageError> {
         let (tag, name) = (&build.tag, working_name(build));
         if *tag == name {
             return Ok(());
         }
         // `--prune` leaves no name that was not there before the run.
         if let Some(pruner) = &self.pruner
-            && (pruner.has_claimed(tag) || docker.inspect(tag).await?.is_none())
+            && (pruner.has_claimed(tag) || self.inspect(tag).await?.is_none())
         {
             return Ok(());
         }
-        docker.tag_image(id, tag).await?;
+        self.tag_image(id, tag).await?;
         // Another run may have built a different image under the working name since.
-        if docker.inspect(&name).await.is_ok_and(|image| image.is_some_and(|it| it.id == id)) {
+        if self.inspect(&name).await.is_ok_and(|image| image.is_some_and(|it| it.id == id)) {
             // If this fails, the next build takes the name over.
-            let _ = docker.remove_image(&name).await;
+            let _ = self.remove_image(&name).await;
         }
         Ok(())
     }
 
     /// The note for a cell that has kept the tag from moving.
-    pub(super) fn tag_note(&self, build: &Build, id: &str) -> Option<String> {
+    pub fn tag_note(&self, build: &Build, id: &str) -> Option<String> {
         let (tag, name) = (&build.tag, working_name(build));
         (*tag != name).then(|| match self.pruner {
             Some(_) => format!("the tag {tag} was not moved to this image; run without --prune to keep it as {name}"),

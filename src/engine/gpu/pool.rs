@@ -1,21 +1,22 @@
-//! Shares the GPUs out among cells, which are let in by turns as there is room.
+//! Allots GPUs to cells, in the order in which they ask, as there is room.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::sync::{Mutex, watch};
+use tracing::debug;
 
 use crate::model::device::Device;
 
 /// The free memory of a GPU that a cell counts on: four processes, each with a context and its libraries' kernels.
-const BYTES_A_CELL: u64 = 8 << 30;
+const GPU_BYTES_PER_CELL: u64 = 8 << 30;
 
-/// How much company a cell puts up with.
+/// How many other cells may run beside a cell.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Claim {
     /// Any: the user has said how many cells run at once.
     Anywhere,
-    /// As much as the GPU has memory for. Until a cell has measured that, none.
+    /// As many as the GPU has memory for. Until a cell has measured that, none.
     Share,
     /// None on its GPUs.
     WholeGpus,
@@ -29,7 +30,7 @@ struct Gpu {
     /// How many cells fit.
     room: Option<usize>,
     reserved: bool,
-    turn: Arc<Mutex<()>>,
+    lock: Arc<Mutex<()>>,
 }
 
 #[derive(Default)]
@@ -61,14 +62,15 @@ impl State {
 
 #[derive(Default)]
 pub struct Pool {
-    /// Held by the cell whose turn it is, so that one that needs much is not passed over for ever.
-    door: Mutex<()>,
+    /// Held by the cell at the head of the queue, so that one that needs much is not passed over for ever.
+    queue: Mutex<()>,
     state: watch::Sender<State>,
 }
 
 impl Pool {
-    pub async fn admit(&self, candidates: &[String], count: usize, claim: Claim) -> Lease<'_> {
-        let _turn = self.door.lock().await;
+    pub async fn admit(&self, candidates: &[String], count: usize, claim: Claim) -> Lease {
+        debug!(?candidates, count, ?claim, "waiting for a GPU");
+        let _head = self.queue.lock().await;
         let mut changes = self.state.subscribe();
         let ids = loop {
             if let Some(ids) = changes.borrow_and_update().choose(candidates, count, claim) {
@@ -88,44 +90,46 @@ impl Pool {
                 gpu.reserved = claim == Claim::WholeGpus;
             }
         });
-        Lease { pool: self, ids, alone_since }
+        debug!(?ids, "allotted GPUs");
+        Lease { state: self.state.clone(), ids, alone_since }
     }
 }
 
-pub struct Lease<'a> {
-    pool: &'a Pool,
+/// A cell's GPUs, until it is dropped.
+pub struct Lease {
+    state: watch::Sender<State>,
     pub ids: Vec<String>,
     /// Its number among those admitted, if nobody else was running then.
     alone_since: Option<u64>,
 }
 
-impl Lease<'_> {
+impl Lease {
     /// Whether another cell has run at any time during the lease.
-    pub fn had_company(&self) -> bool {
-        self.alone_since != Some(self.pool.state.borrow().admitted)
+    pub fn had_neighbours(&self) -> bool {
+        self.alone_since != Some(self.state.borrow().admitted)
     }
 
     /// How many cells fit on its first GPU, if that is known.
     pub fn room(&self) -> Option<usize> {
-        self.pool.state.borrow().gpus.get(self.ids.first()?)?.room
+        self.state.borrow().gpus.get(self.ids.first()?)?.room
     }
 
-    /// What the cells on its first GPU take turns by.
-    pub fn turn(&self) -> Arc<Mutex<()>> {
-        self.ids.first().map(|id| self.pool.state.borrow().gpus[id].turn.clone()).unwrap_or_default()
+    /// The lock of its first GPU.
+    pub fn lock(&self) -> Arc<Mutex<()>> {
+        self.ids.first().map(|id| self.state.borrow().gpus[id].lock.clone()).unwrap_or_default()
     }
 
     /// Only a GPU's first measurement counts, since later ones include the run's own cells.
     pub fn measured(&self, device: &Device) {
         let Some(id) = self.ids.first().filter(|_| self.room().is_none()) else { return };
-        let room = if device.exclusive { 1 } else { (device.free_bytes / BYTES_A_CELL).max(1) as usize };
-        self.pool.state.send_modify(|state| state.gpus.entry(id.clone()).or_default().room = Some(room));
+        let room = if device.exclusive { 1 } else { (device.free_bytes / GPU_BYTES_PER_CELL).max(1) as usize };
+        self.state.send_modify(|state| state.gpus.entry(id.clone()).or_default().room = Some(room));
     }
 }
 
-impl Drop for Lease<'_> {
+impl Drop for Lease {
     fn drop(&mut self) {
-        self.pool.state.send_modify(|state| {
+        self.state.send_modify(|state| {
             state.running -= 1;
             state.reserved = false;
             for id in self.ids.drain(..) {
@@ -145,7 +149,7 @@ mod tests {
     use crate::model::device::ComputeCapability;
     use crate::model::version::Version;
 
-    fn admit<'a>(pool: &'a Pool, gpus: &[&str], count: usize, claim: Claim) -> Option<Lease<'a>> {
+    fn admit(pool: &Pool, gpus: &[&str], count: usize, claim: Claim) -> Option<Lease> {
         pool.admit(&gpus.iter().map(ToString::to_string).collect::<Vec<_>>(), count, claim).now_or_never()
     }
 
@@ -208,15 +212,15 @@ mod tests {
         assert!(other().is_none());
         drop(running);
         let alone = waiting.now_or_never().unwrap();
-        assert!(other().is_none() && !alone.had_company());
+        assert!(other().is_none() && !alone.had_neighbours());
     }
 
     #[test]
-    fn company_counts_even_if_it_has_left() {
+    fn a_neighbour_counts_even_if_it_has_left() {
         let pool = Pool::default();
         let first = admit(&pool, &[], 1, Claim::Share).unwrap();
-        assert!(!first.had_company());
-        assert!(admit(&pool, &[], 1, Claim::Share).unwrap().had_company());
-        assert!(first.had_company());
+        assert!(!first.had_neighbours());
+        assert!(admit(&pool, &[], 1, Claim::Share).unwrap().had_neighbours());
+        assert!(first.had_neighbours());
     }
 }

@@ -1,0 +1,78 @@
+//! What a prepared cell runs on, and the probe's launch that is made from it.
+
+use std::path::PathBuf;
+
+use super::Runner;
+use crate::engine::gpu::GpuRequest;
+use crate::engine::{Engine, Launch};
+use crate::model::cell::{Cell, Entrypoint};
+use crate::model::protocol::{GpuUse, Plan, Search, UserChecks};
+use crate::provision::wheels::Installed;
+
+pub struct Ready<'a> {
+    pub engine: &'a dyn Engine,
+    /// The image's id, so that a tag which moves in mid-run changes nothing.
+    pub image: Option<String>,
+    pub search: Search,
+    pub packages: Option<Installed>,
+    pub python_path: Option<PathBuf>,
+}
+
+impl<'a> Ready<'a> {
+    pub fn new(engine: &'a dyn Engine, search: Search, cell: &Cell) -> Self {
+        Self { engine, image: None, search, packages: None, python_path: cell.python_path.clone() }
+    }
+
+    /// A launch of all the cell's checks.
+    pub fn launch(&'a self, cell: &'a Cell, gpus: GpuRequest<'a>, run_id: &'a str) -> Launch<'a> {
+        let plan = Plan {
+            // Nothing in the image can know it beforehand.
+            token: format!("gpuvet-{:032x}", fastrand::u128(..)),
+            gpu: if gpus == GpuRequest::None { GpuUse::Off } else { GpuUse::Required },
+            search: self.search,
+            suite: cell.suite,
+            declared: cell.declared.clone(),
+            skip: cell.skip.clone(),
+            user_checks: UserChecks { imports: cell.imports.clone(), commands: cell.commands.clone() },
+            targets: cell.targets.clone(),
+            python_path: self.python_path.clone(),
+            timeout: cell.timeout,
+            check_timeout: cell.check_timeout,
+            ..Plan::default()
+        };
+        Launch {
+            image: self.image.as_deref(),
+            plan,
+            gpus,
+            cell,
+            entrypoint: if self.image.is_some() { cell.container.entrypoint } else { Entrypoint::None },
+            packages: self.packages.as_ref().map(|installed| installed.dir.as_path()),
+            run_id,
+            lock_granted: Default::default(),
+        }
+    }
+}
+
+impl Runner<'_> {
+    /// A launch of the checks that the command line selects.
+    pub(super) fn launch<'a>(&'a self, cell: &'a Cell, ready: &'a Ready<'_>, gpus: GpuRequest<'a>) -> Launch<'a> {
+        let mut launch = ready.launch(cell, gpus, &self.id);
+        launch.plan.checks.clone_from(&self.options.checks);
+        launch.plan.skip.extend_from_slice(&self.options.skip);
+        launch
+    }
+
+    /// A launch that runs one check, and none of the cell's own.
+    pub(super) fn launch_only<'a>(
+        &'a self,
+        check: &str,
+        cell: &'a Cell,
+        ready: &'a Ready<'_>,
+        gpus: GpuRequest<'a>,
+    ) -> Launch<'a> {
+        let mut launch = self.launch(cell, ready, gpus);
+        let checks = check.parse().into_iter().collect();
+        launch.plan = Plan { checks, declared: Vec::new(), user_checks: UserChecks::default(), ..launch.plan };
+        launch
+    }
+}
