@@ -21,7 +21,7 @@ use crate::model::version::Version;
 use crate::report::live::Live;
 use crate::results::folder;
 use crate::results::provenance::Provenance;
-use crate::verdict::Warnings;
+use crate::verdict::{Warnings, evidence};
 use crate::{matrix, report, runner};
 
 pub(super) const DEFAULT_OUT: &str = "gpuvet-results";
@@ -111,6 +111,9 @@ impl Flags {
         }
         replace(&mut cell.targets.gpus, &self.target_gpus);
         replace(&mut cell.targets.drivers, &self.target_drivers);
+        if cell.gpus == GpuChoice::All && !evidence::asks_for_a_gpu(cell, &self.checks) {
+            cell.gpus = GpuChoice::Auto;
+        }
         cell.gpus = self.gpus.as_ref().unwrap_or(&cell.gpus).clone();
         cell.suite = self.suite.unwrap_or(cell.suite);
         cell.timeout = self.timeout.unwrap_or(cell.timeout);

@@ -36,14 +36,8 @@ impl CheckId {
         self.0.rsplit_once('@').filter(|_| self.stack().is_some()).map_or(&self.0, |(base, _)| base)
     }
 
-    pub fn group(&self) -> &str {
+    pub fn group_name(&self) -> &str {
         self.0.split_once('/').map_or(&self.0, |(group, _)| group)
-    }
-
-    /// What it exercises: its group's library or framework, or else a thing of its own.
-    pub fn subject(&self) -> &str {
-        let separate = ["version", "audit", "libs", "import", "command", "require", "cell"];
-        if separate.contains(&self.group()) { self.base() } else { self.group() }
     }
 
     /// The part between the group and the stack.

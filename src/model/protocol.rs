@@ -57,7 +57,7 @@ pub struct Concurrency {
 
 impl Plan {
     pub fn selects(&self, id: &CheckId) -> bool {
-        self.checks.is_empty() || self.checks.iter().any(|glob| glob.matches(id))
+        super::catalog::selects(&self.checks, id)
     }
 
     /// Whether the cell declares a framework, or one of its libraries.

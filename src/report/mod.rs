@@ -17,6 +17,7 @@ pub mod table;
 
 use anstyle::{AnsiColor, Style};
 
+use crate::model::catalog::group::Group;
 use crate::model::results::{CellResult, Results, Status, Verdict};
 use crate::model::text::{one_line, printable};
 use crate::results::folder::{JUNIT, PAGE, TABLE};
@@ -49,12 +50,11 @@ fn json_text(json: &str) -> String {
 /// Natively, through TensorRT, or as a framework's operation.
 fn ran_gemm_or_convolution(cell: &CellResult) -> bool {
     let is_heavy = |word: &str| ["gemm", "matmul", "conv"].iter().any(|heavy| word.starts_with(heavy));
-    let mut compared = cell.checks.iter().filter(|it| it.status != Status::Skip && it.error_ratio.is_some());
-    compared.any(|check| match check.id.group() {
-        "tensorrt" | "spconv" => true,
-        "command" | "import" => false,
-        _ => check.id.base().split(['/', '-']).any(is_heavy),
-    })
+    let mut compared = cell
+        .checks
+        .iter()
+        .filter(|it| it.status != Status::Skip && it.error_ratio.is_some() && !it.id.is_in(Group::Command));
+    compared.any(|check| check.id.properties().always_multiplies || check.id.base().split(['/', '-']).any(is_heavy))
 }
 
 /// Other people's text, fit to stand inside a line of a terminal or a CI log.

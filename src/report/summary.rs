@@ -9,6 +9,7 @@ use strum::VariantArray;
 use super::table::{State, signature};
 use super::{counted, gpu, headline, inline, ran_gemm_or_convolution, verdict_style, versions};
 use crate::model::audit::Summary;
+use crate::model::catalog::group::Group;
 use crate::model::device::ComputeCapability;
 use crate::model::results::{CellResult, CheckResult, Results, SkipReason, Status, Verdict};
 use crate::model::text::shorten;
@@ -70,7 +71,7 @@ fn details(cell: &CellResult) -> Vec<String> {
 
 /// The commands and requirements that the matrix asks for by name.
 fn own_checks_without_gpu(cell: &CellResult) -> String {
-    let is_own = |check: &&CheckResult| ["command", "require"].contains(&check.id.group());
+    let is_own = |check: &&CheckResult| matches!(check.id.group(), Some(Group::Command | Group::Require));
     let skipped = cell.checks.iter().filter(|check| check.is_skipped_as(SkipReason::NeedsGpu)).filter(is_own);
     shorten(&skipped.map(|check| check.id.as_str()).collect::<Vec<_>>().join(", "), 600)
 }

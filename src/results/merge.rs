@@ -120,7 +120,7 @@ fn supersedes(later: &Candidate, earlier: &Candidate, place: &Place) -> bool {
 /// A smaller suite, a new `skip` or a dropped target does not mend an image.
 fn passes_over_a_failure(later: &CellResult, earlier: &CellResult) -> bool {
     // These are there only while they fail.
-    let can_pass = |check: &&CheckResult| !["cell", "require"].contains(&check.id.group());
+    let can_pass = |check: &&CheckResult| !check.id.properties().added_by_cli;
     let was_retried =
         |failed: &CheckResult| later.checks.iter().any(|it| it.id == failed.id && it.status != Status::Skip);
     let mut failures = earlier.checks.iter().filter(|check| check.status == Status::Fail).filter(can_pass);

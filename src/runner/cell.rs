@@ -96,7 +96,8 @@ impl Runner<'_> {
                 Err(error) => verdict::refuse(*refusal::of_engine(cell, error), &mut result),
                 Ok(attempt) => {
                     record_start(cell, ready, attempt, &mut result);
-                    verdict::judge(cell, &attempt.transcript, &attempt.ending, self.options.warnings, &mut result);
+                    let asked = verdict::Asked { checks: &self.options.checks, warnings: self.options.warnings };
+                    verdict::judge(cell, &attempt.transcript, &attempt.ending, asked, &mut result);
                 }
             }
             let crowding = if lease.had_neighbours() { Crowding::BesideOthers } else { Crowding::Alone };

@@ -7,6 +7,7 @@ use super::{attempt, prepare, refusal};
 use crate::engine::Engine;
 use crate::engine::gpu::GpuRequest;
 use crate::model::catalog::DRIVER_PTX;
+use crate::model::catalog::group::Group;
 use crate::model::cell::{Base, Cell, Entrypoint};
 use crate::model::protocol::Search;
 use crate::model::results::CellResult;
@@ -30,9 +31,15 @@ pub async fn run(engine: &dyn Engine, gpus: GpuRequest<'_>, run_id: &str, stop: 
     match attempt.await {
         Ok(attempt) => {
             result.host.gpu_injection = attempt.injection;
-            verdict::judge(&cell, &attempt.transcript, &attempt.ending, Warnings::Allowed, &mut result);
+            verdict::judge(
+                &cell,
+                &attempt.transcript,
+                &attempt.ending,
+                verdict::Asked { checks: &[], warnings: Warnings::Allowed },
+                &mut result,
+            );
             // The minimal image is meant to hold nothing.
-            result.checks.retain(|check| ["driver", "cell"].contains(&check.id.group()));
+            result.checks.retain(|check| matches!(check.id.group(), Some(Group::Driver | Group::Cell)));
         }
         Err(check) => verdict::refuse(*check, &mut result),
     }

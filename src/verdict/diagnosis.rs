@@ -5,6 +5,7 @@ use std::path::Path;
 use super::kinds;
 use super::rules::{self, Strength};
 use crate::model::catalog::DRIVER_INIT;
+use crate::model::catalog::group::Group;
 use crate::model::cell::{Base, Cell};
 use crate::model::check_id::CheckId;
 use crate::model::component::Component;
@@ -107,7 +108,7 @@ impl Evidence<'_> {
             FaultKind::ForwardCompatLibcuda => self.compat(),
             FaultKind::DriverTooOld => self.driver_too_old().or_else(|| by_text(self.blame)),
             // gpuvet's own checks need little memory. What a command needs is its own affair.
-            FaultKind::OutOfMemory if self.id.group() == "command" => {
+            FaultKind::OutOfMemory if self.id.is_in(Group::Command) => {
                 self.scarce_memory().or_else(|| by_text(Blame::Image))
             }
             FaultKind::OutOfMemory => self.scarce_memory().or_else(|| by_text(Blame::Host)),
@@ -140,7 +141,9 @@ impl Evidence<'_> {
     /// The copy that the check's framework mapped, or else the image's first.
     fn cudnn(&self) -> Option<&Loaded> {
         let copies = self.transcript.loaded().filter(|it| it.subject.component == Component::Library(Library::Cudnn));
-        copies.min_by_key(|it| (it.subject.framework != self.id.group().parse().ok(), it.subject.framework, it.stack))
+        copies.min_by_key(|it| {
+            (it.subject.framework != self.id.group_name().parse().ok(), it.subject.framework, it.stack)
+        })
     }
 
     fn no_cudnn(&self) -> Diagnosis {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::model::catalog::group::Group;
 use crate::model::check_id::CheckId;
 use crate::model::device::Device;
 use crate::model::fault::FaultKind::*;
@@ -31,12 +32,12 @@ pub fn one_finding_a_fault(device: Option<&Device>, checks: &mut [CheckResult]) 
 /// Faults of an installation repeat. Those of one computation, such as wrong numbers or a crash, never do.
 fn follows_from(check: &CheckResult, cause: &CheckResult, device: Option<&Device>) -> bool {
     let (Some(kind), true) = (check.kind, check.kind == cause.kind) else { return false };
-    let from_audit = cause.id.group() == "audit";
+    let from_audit = cause.id.is_in(Group::Audit);
     // The audit does not repeat itself, and what it says of another GPU or driver explains nothing here.
-    if from_audit && (check.id.group() == "audit" || !is_about(&cause.id, device)) {
+    if from_audit && (check.id.is_in(Group::Audit) || !is_about(&cause.id, device)) {
         return false;
     }
-    let audited = from_audit || check.id.group() == "audit";
+    let audited = from_audit || check.id.is_in(Group::Audit);
     let same_stack = check.id.stack() == cause.id.stack();
     let same_subject = same_stack && check.id.subject() == cause.id.subject();
     match kind {

@@ -2,6 +2,7 @@
 
 mod commands;
 mod diagnosis;
+pub mod evidence;
 mod fold;
 pub mod kinds;
 mod outcome;
@@ -13,15 +14,14 @@ mod versions;
 
 use std::time::Duration;
 
-use crate::model::catalog::group::Group;
-use crate::model::catalog::{ANYTHING_FOUND, DRIVER_INIT, DRIVER_PTX};
+use crate::model::catalog::{ANYTHING_FOUND, DRIVER_INIT};
 use crate::model::cell::Cell;
-use crate::model::check_id::CheckId;
+use crate::model::check_id::{CheckGlob, CheckId};
 use crate::model::component::Component;
 use crate::model::environment::Environment;
 use crate::model::fault::FaultKind;
 use crate::model::protocol::Fact;
-use crate::model::results::{CellResult, CheckResult, SkipReason, Status, Verdict};
+use crate::model::results::{CellResult, CheckResult, Evidence, SkipReason, Status, Verdict};
 use crate::model::transcript::Transcript;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,63 +39,68 @@ pub enum Ending {
     Interrupted,
 }
 
+/// What the command line asks of every cell.
+#[derive(Debug, Clone, Copy)]
+pub struct Asked<'a> {
+    /// The `--checks` globs.
+    pub checks: &'a [CheckGlob],
+    pub warnings: Warnings,
+}
+
 /// Fills in `result`'s checks, versions, GPU and verdict.
-pub fn judge(cell: &Cell, transcript: &Transcript, ending: &Ending, warnings: Warnings, result: &mut CellResult) {
+pub fn judge(cell: &Cell, transcript: &Transcript, ending: &Ending, asked: Asked<'_>, result: &mut CellResult) {
     let cut_off = (!transcript.is_whole()).then(|| startup::cut_off(transcript, ending));
     let one = |id: &CheckId| match transcript.observation(id) {
         Some(observation) => outcome::judge(cell, &result.packages, transcript, observation),
         None => unanswered(id, cut_off.as_ref()),
     };
     let mut checks: Vec<_> = transcript.announced.iter().map(one).collect();
-    let gpu_evidence = checks.iter().any(|check| is_gpu_evidence(cell, check));
-    // A framework may have everything linked in.
-    checks.retain(|check| !gpu_evidence || check.id.as_str() != ANYTHING_FOUND);
+    checks.iter_mut().for_each(|check| check.evidence = evidence::of(cell, check));
+    // A framework may have everything linked in. A command's word is not enough for that.
+    if checks.iter().any(|check| check.evidence == Some(Evidence::Compared)) {
+        checks.retain(|check| check.id.as_str() != ANYTHING_FOUND);
+    }
     if transcript.host_is_sound {
         checks
             .iter_mut()
             .filter(|it| it.id.as_str() == DRIVER_INIT && it.status == Status::Error)
             .for_each(blame_the_image);
     }
-    checks.sort_by_key(|check| Group::of(&check.id));
+    checks.sort_by_key(|check| check.id.group());
     policy::apply_known_failures(&cell.known_failures, &mut checks);
     fold::one_finding_a_fault(transcript.device(), &mut checks);
     match cut_off {
         Some(cut_off) => checks.insert(0, cut_off),
-        None => policy::apply_requirements(&cell.require, transcript, &mut checks),
+        None => policy::apply_requirements(cell, transcript, &mut checks),
     }
-    if warnings == Warnings::Fail {
-        checks.iter_mut().filter(|check| check.status == Status::Warn).for_each(|check| check.status = Status::Fail);
+    if asked.warnings == Warnings::Fail {
+        for check in checks.iter_mut().filter(|check| check.status == Status::Warn) {
+            (check.status, check.evidence) = (Status::Fail, None);
+        }
+    }
+    if verdict_of(&checks) == Verdict::Audited {
+        // With the skip, a JUnit reader, which knows no verdicts, does not show a clean pass.
+        let message = "audited only: none of the image's libraries computed on a GPU";
+        let audited = || CheckResult::skipped(CheckId::new(evidence::NO_EVIDENCE), SkipReason::AuditOnly, message);
+        checks.push(evidence::objection(cell, asked.checks, transcript, &checks).unwrap_or_else(audited));
     }
     record_facts(transcript, result);
-    conclude(checks, gpu_evidence, result);
+    (result.verdict, result.checks) = (verdict_of(&checks), checks);
 }
 
 /// Ends a cell with the one check that stopped it before the probe could run.
 pub fn refuse(check: CheckResult, result: &mut CellResult) {
-    conclude(vec![check], false, result);
+    result.checks = vec![check];
+    result.verdict = verdict_of(&result.checks);
 }
 
-fn conclude(checks: Vec<CheckResult>, gpu_evidence: bool, result: &mut CellResult) {
-    result.checks = checks;
-    result.verdict = match result.checks.iter().map(|check| check.status).min() {
+fn verdict_of(checks: &[CheckResult]) -> Verdict {
+    match checks.iter().map(|check| check.status).min() {
         Some(Status::Fail) => Verdict::Fail,
-        Some(Status::Error) | None => Verdict::Error,
-        Some(_) if gpu_evidence => Verdict::Pass,
-        Some(_) => Verdict::Audited,
-    };
-    if result.verdict == Verdict::Audited {
-        // So that a JUnit reader, which knows no verdicts, does not show a clean pass.
-        let message = "audited only: none of the image's libraries computed on a GPU";
-        result.checks.push(CheckResult::skipped(CheckId::new("cell/gpu"), SkipReason::AuditOnly, message));
+        Some(Status::Error) => Verdict::Error,
+        _ if checks.iter().any(|check| check.evidence.is_some()) => Verdict::Pass,
+        _ => Verdict::Audited,
     }
-}
-
-/// The PTX kernel does not count: it goes through nothing that the image brings.
-fn is_gpu_evidence(cell: &Cell, check: &CheckResult) -> bool {
-    let compared = check.error_ratio.is_some() && check.id.as_str() != DRIVER_PTX;
-    let on_gpu = cell.commands.iter().any(|command| command.gpus > 0 && command.id() == check.id);
-    matches!(check.status, Status::Pass | Status::Warn)
-        && (compared || (on_gpu && !check.kind.is_some_and(|kind| outcome::MISSED_THE_GPU.contains(&kind))))
 }
 
 fn blame_the_image(init: &mut CheckResult) {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::diagnosis::{self, Blame, Diagnosis};
 use super::rules::{self, Strength};
-use super::{commands, kinds, versions};
+use super::{commands, evidence, kinds, versions};
+use crate::model::catalog::group::Group;
 use crate::model::catalog::{DRIVER_INIT, DRIVER_PTX};
 use crate::model::cell::Cell;
 use crate::model::check_id::CheckId;
@@ -20,7 +21,7 @@ const TENSORRT_EXERCISED: [[u64; 2]; 2] = [[8, 5], [1, 7]];
 /// Checks whose code has never been run at all.
 const NEVER_RUN: [&str; 2] = ["tensorflow/tensorrt", "onnxruntime/tensorrt"];
 /// A command that prints one of these did not use the GPU, whatever its exit code.
-pub const MISSED_THE_GPU: [FaultKind; 2] = [FaultKind::CpuFallback, FaultKind::GpuNotExposed];
+const MISSED_THE_GPU: [FaultKind; 2] = [FaultKind::CpuFallback, FaultKind::GpuNotExposed];
 const UNABLE_FIX: &str =
     "This is a limit of gpuvet or of the host, not a fault of the image. If it stays, `skip` the check.";
 
@@ -75,7 +76,7 @@ pub fn judge(
         result = skipped(id, &skip);
     }
     if result.status == Status::Pass {
-        heed_warnings(output, cell.commands.iter().any(|it| it.gpus > 0 && it.id() == *id), &mut result);
+        heed_warnings(output, evidence::is_gpu_command(cell, id), &mut result);
     }
     result.seconds = (observation.seconds * 1000.0).round() / 1000.0;
     if result.status != Status::Pass {
@@ -92,7 +93,7 @@ fn during(step: &str) -> String {
 fn excuse(transcript: &Transcript, observation: &Observation, diagnosis: Diagnosis) -> Diagnosis {
     let Observation { id, outcome, .. } = observation;
     let host = Diagnosis::of(diagnosis.kind, Blame::Host);
-    let tensorrt = transcript.loaded_for(id, Library::TensorRt.into()).filter(|_| id.group() == "tensorrt");
+    let tensorrt = transcript.loaded_for(id, Library::TensorRt.into()).filter(|_| id.is_in(Group::TensorRt));
     let untried = tensorrt.map(|it| &it.version).filter(|it| !TENSORRT_EXERCISED.contains(&[it.major(), it.minor()]));
     match (diagnosis.kind, outcome, untried) {
         (FaultKind::Crash, Outcome::Crashed { how, .. }, _) if how == "SIGKILL" => host
@@ -111,7 +112,7 @@ fn excuse(transcript: &Transcript, observation: &Observation, diagnosis: Diagnos
 /// Imports are tried with no GPU too. One that fails for want of the driver then says nothing new.
 fn lacked_a_driver(transcript: &Transcript, result: &CheckResult) -> Option<Skip> {
     let about_driver = matches!(result.kind?, FaultKind::GpuNotExposed | FaultKind::DriverTooOld);
-    if !about_driver || ["driver", "audit", "command"].contains(&result.id.group()) || transcript.device().is_some() {
+    if !about_driver || result.id.properties().reports_missing_driver || transcript.device().is_some() {
         return None;
     }
     let init = CheckId::new(DRIVER_INIT);
@@ -120,16 +121,16 @@ fn lacked_a_driver(transcript: &Transcript, result: &CheckResult) -> Option<Skip
 }
 
 /// Libraries fall back, say so on standard error, and exit 0.
-fn heed_warnings(output: &str, gpu_taken_on_trust: bool, result: &mut CheckResult) {
+fn heed_warnings(output: &str, is_gpu_command: bool, result: &mut CheckResult) {
     let matches = if output.is_empty() { Vec::new() } else { rules::matches(output) };
-    let missed_the_gpu = matches
-        .iter()
-        .find(|it| gpu_taken_on_trust && it.strength != Strength::Vague && MISSED_THE_GPU.contains(&it.kind));
+    let missed_the_gpu =
+        matches.iter().find(|it| is_gpu_command && it.strength != Strength::Vague && MISSED_THE_GPU.contains(&it.kind));
     let warning = missed_the_gpu.or_else(|| matches.iter().find(|it| it.strength == Strength::Warning));
     if let Some(warning) = warning {
         result.message = format!("{}, but it printed: {}", result.message, quote(&warning.line));
+        let status = if missed_the_gpu.is_some() { Status::Fail } else { Status::Warn };
         (result.status, result.kind, result.fix) =
-            (Status::Warn, Some(warning.kind), Some(kinds::fix(warning.kind).to_owned()));
+            (status, Some(warning.kind), Some(kinds::fix(warning.kind).to_owned()));
     }
 }
 

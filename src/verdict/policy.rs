@@ -1,12 +1,11 @@
 //! The matrix's own say in the statuses: `known_failures` and `require`.
 
 use super::kinds;
-use crate::model::cell::KnownFailure;
+use crate::model::cell::{Cell, GpuChoice, KnownFailure};
 use crate::model::check_id::{CheckGlob, CheckId};
 use crate::model::fault::FaultKind;
 use crate::model::framework::{DEVICE, IMPORT};
-use crate::model::protocol::{Outcome, Skip};
-use crate::model::results::{CheckResult, Status};
+use crate::model::results::{CheckResult, SkipReason, Status};
 use crate::model::transcript::Transcript;
 
 pub fn apply_known_failures(known: &[KnownFailure], checks: &mut [CheckResult]) {
@@ -36,27 +35,27 @@ pub fn apply_known_failures(known: &[KnownFailure], checks: &mut [CheckResult]) 
 }
 
 /// Adds a `require/GLOB` check for each requirement that is not met.
-pub fn apply_requirements(required: &[CheckGlob], transcript: &Transcript, checks: &mut Vec<CheckResult>) {
-    for glob in required {
+pub fn apply_requirements(cell: &Cell, transcript: &Transcript, checks: &mut Vec<CheckResult>) {
+    for glob in &cell.require {
         let id = CheckId::new(format!("require/{glob}"));
-        if let Some((status, why)) =
-            unmet(glob, transcript, checks).filter(|_| checks.iter().all(|check| check.id != id))
-        {
-            let kind = if status == Status::Fail { FaultKind::NothingToValidate } else { FaultKind::Unknown };
-            let fix = if status == Status::Fail {
-                kinds::fix(kind)
-            } else {
-                "Run it on a GPU that can, and do not skip it; or narrow `require`."
-            };
-            checks.push(CheckResult::new(id, status, format!("`{glob}` is required, but {why}")).because(kind, fix));
-        }
+        let unmet = unmet(glob, &cell.gpus, &transcript.left_out, checks);
+        let Some((status, why)) = unmet.filter(|_| checks.iter().all(|check| check.id != id)) else { continue };
+        let check = CheckResult::new(id, status, format!("`{glob}` is required, but {why}"));
+        checks.push(match status {
+            Status::Fail => check.because(FaultKind::NothingToValidate, kinds::fix(FaultKind::NothingToValidate)),
+            Status::Skip => CheckResult { skip_reason: Some(SkipReason::NeedsGpu), ..check },
+            _ => {
+                check.because(FaultKind::Unknown, "Run it on a GPU that can, and do not skip it; or narrow `require`.")
+            }
+        });
     }
 }
 
 /// Every check that `glob` names must run. One that the GPU or the library cannot do is excused, if another does run.
-fn unmet(glob: &CheckGlob, transcript: &Transcript, checks: &[CheckResult]) -> Option<(Status, String)> {
-    if let Some(left_out) = transcript.left_out.iter().find(|id| glob.matches(id)) {
-        return Some((Status::Error, format!("`--checks` leaves out {left_out}")));
+fn unmet(glob: &CheckGlob, gpus: &GpuChoice, left_out: &[CheckId], checks: &[CheckResult]) -> Option<(Status, String)> {
+    let is_waived = |id: &CheckId| *gpus == GpuChoice::None && !id.properties().needs_no_gpu;
+    if let Some(id) = left_out.iter().filter(|id| glob.matches(id)).min_by_key(|id| is_waived(id)) {
+        return Some((if is_waived(id) { Status::Skip } else { Status::Error }, format!("`--checks` leaves out {id}")));
     }
     let named: Vec<_> = checks.iter().filter(|check| glob.matches(&check.id)).collect();
     if named.is_empty() {
@@ -64,9 +63,8 @@ fn unmet(glob: &CheckGlob, transcript: &Transcript, checks: &[CheckResult]) -> O
     }
     let sets_up = |check: &CheckResult| ["init", IMPORT, DEVICE].contains(&check.id.case());
     let any_ran = named.iter().any(|check| check.status != Status::Skip && !sets_up(check));
-    named.iter().filter(|check| check.status == Status::Skip).find_map(|check| {
-        let outcome = transcript.observation(&check.id).map(|it| &it.outcome);
-        let unsupported = matches!(outcome, Some(Outcome::Skipped(Skip::Unsupported(_))));
+    let unmet = named.iter().filter(|check| check.status == Status::Skip).filter_map(|check| {
+        let unsupported = check.is_skipped_as(SkipReason::Unsupported);
         let blocker = checks.iter().find(|other| Some(&other.id) == check.blocked_by.as_ref());
         let status = match blocker.map(|it| it.status) {
             Some(Status::Fail | Status::Error) => return None,
@@ -74,33 +72,25 @@ fn unmet(glob: &CheckGlob, transcript: &Transcript, checks: &[CheckResult]) -> O
             // Only a CPU-only build has its `device` check skipped in this way.
             None if check.id.case() == DEVICE && unsupported => Status::Fail,
             None if any_ran && unsupported => return None,
+            // What the user has asked to run with no GPU is not the host's error.
+            None if *gpus == GpuChoice::None && !check.is_skipped_as(SkipReason::ByUser) => Status::Skip,
             None => Status::Error,
         };
         Some((status, format!("{} did not run: {}", check.id, check.message)))
-    })
+    });
+    unmet.min_by_key(|(status, _)| *status)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::protocol::{Event, Observation};
 
     /// The status that `require: [GROUP/*]` adds, where the first checks pass and the others are unsupported.
     fn status(group: &str, passing: &[&str], unsupported: &[&str]) -> Option<Status> {
         let id = |case| CheckId::new(format!("{group}/{case}"));
         let mut checks: Vec<_> = passing.iter().map(|case| CheckResult::new(id(case), Status::Pass, "")).collect();
-        let mut transcript = Transcript::default();
-        for case in unsupported {
-            checks.push(CheckResult::new(id(case), Status::Skip, ""));
-            let outcome = Outcome::Skipped(Skip::Unsupported(String::new()));
-            transcript.record(Event::Finished(Observation {
-                id: id(case),
-                seconds: 0.0,
-                outcome,
-                output: String::new(),
-            }));
-        }
-        unmet(&format!("{group}/*").parse().unwrap(), &transcript, &checks).map(|(status, _)| status)
+        checks.extend(unsupported.iter().map(|case| CheckResult::skipped(id(case), SkipReason::Unsupported, "")));
+        unmet(&format!("{group}/*").parse().unwrap(), &GpuChoice::All, &[], &checks).map(|(status, _)| status)
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Whether a result may be the doing of the host or of other cells, and so calls for a second try alone.
 
 use super::rules;
+use crate::model::catalog::group::Group;
 use crate::model::fault::FaultKind::{self, *};
 use crate::model::results::{CellResult, CheckResult, Status, Verdict};
 
@@ -44,7 +45,7 @@ pub fn review(first: &CellResult, crowding: Crowding) -> Review {
     let starved = bad().any(lacks_memory);
     let is_explained = |check: &CheckResult| {
         is_pressed(check)
-            || check.id.group() == "require"
+            || check.id.is_in(Group::Require)
             || (starved && check.kind.is_some_and(|kind| AFTER_STARVING.contains(&kind)))
     };
     Review::Retry(Retry {
@@ -82,7 +83,8 @@ fn lacks_memory(check: &CheckResult) -> bool {
 
 /// These follow from how the host or the cell is set up.
 fn would_recur(check: &CheckResult) -> bool {
-    check.id.group() == "require" || matches!(check.kind, Some(Timeout | EngineNoGpu | ShmTooSmall))
+    check.id.is_in(Group::Require)
+        || matches!(check.kind, Some(Timeout | EngineNoGpu | ShmTooSmall | NothingToValidate))
 }
 
 fn text(check: &CheckResult) -> String {
@@ -105,7 +107,8 @@ mod tests {
         let check =
             |&(id, status, kind): &(&str, _, _)| CheckResult::new(CheckId::new(id), status, "").because(kind, "");
         let mut result = CellResult::not_run(&Cell::new(String::new(), Base::Host), "");
-        crate::verdict::conclude(checks.iter().map(check).collect(), true, &mut result);
+        result.checks = checks.iter().map(check).collect();
+        result.verdict = crate::verdict::verdict_of(&result.checks);
         result
     }
 
@@ -137,6 +140,6 @@ mod tests {
         };
         assert_eq!(failing_after(&[("a", Fail, Timeout), ("b", Fail, Crash)]), (Verdict::Fail, 1));
         assert_eq!(failing_after(&[("a", Error, OutOfMemory), ("c", Fail, IllegalAccess)]), (Verdict::Fail, 1));
-        assert_eq!(failing_after(&[("a", Error, OutOfMemory), ("b", Fail, NoAlgorithm)]), (Verdict::Pass, 0));
+        assert_eq!(failing_after(&[("a", Error, OutOfMemory), ("b", Fail, NoAlgorithm)]), (Verdict::Audited, 0));
     }
 }

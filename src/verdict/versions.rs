@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::diagnosis::{Blame, Diagnosis};
+use crate::model::catalog::group::Group;
 use crate::model::cell::Cell;
 use crate::model::check_id::CheckId;
 use crate::model::component::{Component, Declaration, Subject};
@@ -18,7 +19,7 @@ pub fn objection(
     transcript: &Transcript,
     id: &CheckId,
 ) -> Option<CheckResult> {
-    let subject: Subject = id.case().parse().ok().filter(|_| id.group() == "version")?;
+    let subject: Subject = id.case().parse().ok().filter(|_| id.is_in(Group::Version))?;
     let Some(loaded) = transcript.loaded_for(id, subject) else {
         return Some(
             Diagnosis::of(FaultKind::Unknown, Blame::Host).result(id, "its version did not arrive from the probe"),

@@ -68,7 +68,7 @@ fn the_audit_alone_asks_for_no_gpu() {
 fn with_no_gpu_a_cell_that_checks_nothing_fails_with_a_reason_and_a_case() {
     needs!(engine());
     let image = healthy();
-    for flags in [["--checks", "torch/*"], ["--checks", "gemm/f32/odd"], ["--skip", "*"]] {
+    for flags in [["--checks", "torch/*"], ["--skip", "*"]] {
         let run = run(&image, "", &[&flags[..], &["--gpus", "none"]].concat()).exits(1);
         assert_eq!(run.cell(0).findings(), [NOTHING], "{flags:?}");
         assert!(run.stdout.contains(run.cell(0).message("cell/gpu")) && run.junit.contains("<failure"));

@@ -5,7 +5,9 @@ use strum::{Display, EnumIter, IntoEnumIterator, VariantArray};
 use super::libs::LibsCase;
 use super::tensorrt::Precision;
 use super::*;
+use crate::model::component::Component;
 use crate::model::framework::{DEVICE, Framework, IMPORT, Operation::SparseConv};
+use crate::model::library::Library;
 
 /// In the order that reports list them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumIter)]
@@ -30,7 +32,6 @@ pub enum Group {
 }
 
 /// What the verdict and the reports need to know about a group.
-#[expect(dead_code, reason = "the verdict and the reports still compare the names of groups")]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Properties {
     /// Each case tests a different thing. In other groups all the cases exercise one library.
@@ -39,8 +40,8 @@ pub struct Properties {
     pub findings_only: bool,
     /// The CLI adds its results, and none of them can pass.
     pub added_by_cli: bool,
-    /// The user wrote its checks, and chose their names.
-    pub from_user: bool,
+    /// Selecting only such groups asks for no GPU.
+    pub needs_no_gpu: bool,
     /// A check that fails for lack of a driver keeps its failure. In other groups it is skipped.
     pub reports_missing_driver: bool,
     /// Every case that is compared with a reference runs a product or a convolution, even if its id names neither.
@@ -50,14 +51,16 @@ pub struct Properties {
 }
 
 impl Group {
-    #[expect(dead_code, reason = "the verdict and the reports still compare the names of groups")]
-    pub fn properties(self) -> Properties {
+    fn properties(self) -> Properties {
         let plain = Properties::default();
         let separate = Properties { independent_cases: true, ..plain };
         match self {
             Self::Cell | Self::Require => Properties { added_by_cli: true, findings_only: true, ..separate },
-            Self::Version | Self::Libs => separate,
-            Self::Audit => Properties { findings_only: true, reports_missing_driver: true, ..separate },
+            Self::Version | Self::Import => Properties { needs_no_gpu: true, ..separate },
+            Self::Libs => separate,
+            Self::Audit => {
+                Properties { findings_only: true, reports_missing_driver: true, needs_no_gpu: true, ..separate }
+            }
             Self::Driver => Properties { reports_missing_driver: true, relies_on: &["driver", "cuda"], ..plain },
             Self::Nvrtc => Properties { relies_on: &["nvrtc", "driver"], ..plain },
             Self::Gemm => Properties { relies_on: &["cublas", "cuda"], ..plain },
@@ -68,8 +71,7 @@ impl Group {
             Self::Framework(it) => {
                 Properties { always_multiplies: it.cases().all(|case| case.operation == SparseConv), ..plain }
             }
-            Self::Import => Properties { from_user: true, ..separate },
-            Self::Command => Properties { from_user: true, reports_missing_driver: true, ..separate },
+            Self::Command => Properties { reports_missing_driver: true, ..separate },
         }
     }
 
@@ -80,33 +82,78 @@ impl Group {
         })
     }
 
+    /// The checks that a user's glob can select. Absent where they depend on the image or on the matrix.
+    pub(super) fn fixed_checks(self) -> Option<Vec<FixedCheck>> {
+        // The checks that only set a component up, and those that compute with it.
+        fn of(component: Component, setup: &[&str], computing: impl Iterator<Item = CheckId>) -> Vec<FixedCheck> {
+            let ids = setup.iter().map(|id| (CheckId::new(*id), false)).chain(computing.map(|id| (id, true)));
+            ids.map(|(id, gives_evidence)| FixedCheck { id, component, gives_evidence }).collect()
+        }
+        let (library, one) = (Component::Library, |id| [CheckId::new(id)].into_iter());
+        Some(match self {
+            Self::Audit | Self::Import | Self::Command => return None,
+            Self::Cell | Self::Require => Vec::new(),
+            Self::Version => {
+                let version =
+                    |it: Subject| FixedCheck { id: version_id(it), component: it.root(), gives_evidence: false };
+                of(library(Library::Cuda), &[ANYTHING_FOUND], [].into_iter())
+                    .into_iter()
+                    .chain(Subject::all().map(version))
+                    .collect()
+            }
+            // The PTX kernel goes through nothing that the image brings.
+            Self::Driver => of(library(Library::Cuda), &[DRIVER_INIT, DRIVER_PTX], one(DRIVER_RUNTIME)),
+            Self::Nvrtc => of(library(Library::Nvrtc), &[], one(NVRTC_KERNEL)),
+            Self::Gemm => of(library(Library::Cublas), &[GEMM_INIT], gemm::cases().map(|(id, _)| id)),
+            Self::Conv => of(library(Library::Cudnn), &[CONV_INIT], conv::cases().map(|(id, _)| id)),
+            Self::Libs => {
+                LibsCase::VARIANTS.iter().flat_map(|it| of(library(it.library()), &[], [it.id()].into_iter())).collect()
+            }
+            Self::TensorRt => {
+                let builds: Vec<_> = Precision::VARIANTS.iter().map(|it| it.build_id()).collect();
+                let setup =
+                    [vec![TENSORRT_INIT, TENSORRT_PYTHON], builds.iter().map(CheckId::as_str).collect()].concat();
+                of(library(Library::TensorRt), &setup, Precision::VARIANTS.iter().map(|it| it.infer_id()))
+            }
+            Self::Framework(it) => {
+                let setup = [it.id(IMPORT), it.id(DEVICE)];
+                of(
+                    Component::Framework(it),
+                    &setup.each_ref().map(CheckId::as_str),
+                    it.cases().map(|case| it.id(case.name)),
+                )
+            }
+        })
+    }
+}
+
+/// A check whose id is the same for every image.
+pub struct FixedCheck {
+    pub id: CheckId,
+    pub component: Component,
+    /// Whether passing it shows that the image's own code computes the right numbers on the GPU.
+    pub gives_evidence: bool,
+}
+
+impl CheckId {
     /// Absent for an id that another release of gpuvet wrote, in a group that this one lacks.
-    pub fn of(id: &CheckId) -> Option<Self> {
+    pub fn group(&self) -> Option<Group> {
         static NAMED: LazyLock<Vec<(String, Group)>> =
             LazyLock::new(|| Group::all().map(|group| (group.to_string(), group)).collect());
-        NAMED.iter().find(|(name, _)| name == id.group()).map(|(_, group)| *group)
+        let own = self.group_name();
+        NAMED.iter().find(|(name, _)| name == own).map(|(_, group)| *group)
     }
 
-    /// The ids that a user's glob can select. Absent where they depend on the image or on the matrix.
-    pub(super) fn fixed_ids(self) -> Option<Vec<CheckId>> {
-        let (single, cases): (Vec<_>, Vec<_>) = match self {
-            Self::Audit | Self::Import | Self::Command => return None,
-            Self::Cell | Self::Require => (vec![], vec![]),
-            Self::Version => (vec![ANYTHING_FOUND], Subject::all().map(version_id).collect()),
-            Self::Driver => (vec![DRIVER_INIT, DRIVER_PTX, DRIVER_RUNTIME], vec![]),
-            Self::Nvrtc => (vec![NVRTC_KERNEL], vec![]),
-            Self::Gemm => (vec![GEMM_INIT], gemm::cases().map(|(id, _)| id).collect()),
-            Self::Conv => (vec![CONV_INIT], conv::cases().map(|(id, _)| id).collect()),
-            Self::Libs => (vec![], LibsCase::VARIANTS.iter().map(|case| case.id()).collect()),
-            Self::TensorRt => {
-                let stages = Precision::VARIANTS.iter().flat_map(|it| [it.build_id(), it.infer_id()]);
-                (vec![TENSORRT_INIT, TENSORRT_PYTHON], stages.collect())
-            }
-            Self::Framework(framework) => {
-                let names = [IMPORT, DEVICE].into_iter().chain(framework.cases().map(|case| case.name));
-                (vec![], names.map(|name| framework.id(name)).collect())
-            }
-        };
-        Some(single.into_iter().map(CheckId::new).chain(cases).collect())
+    pub fn is_in(&self, group: Group) -> bool {
+        self.group() == Some(group)
+    }
+
+    pub fn properties(&self) -> Properties {
+        self.group().map(Group::properties).unwrap_or_default()
+    }
+
+    /// What it exercises: its group's library or framework, or else a thing of its own.
+    pub fn subject(&self) -> &str {
+        if self.properties().independent_cases { self.base() } else { self.group_name() }
     }
 }

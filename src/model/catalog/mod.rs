@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use super::check_id::{CheckGlob, CheckId};
 use super::component::Subject;
 use super::stack::StackKind;
-use group::Group;
+use group::{FixedCheck, Group};
 
 /// Opens the driver and makes a context. Every check on the GPU needs it.
 pub const DRIVER_INIT: &str = "driver/init";
@@ -32,21 +32,35 @@ pub fn version_id(subject: impl Into<Subject>) -> CheckId {
     CheckId::new(format!("version/{}", subject.into()))
 }
 
-static FIXED_IDS: LazyLock<Vec<CheckId>> =
-    LazyLock::new(|| Group::all().filter_map(Group::fixed_ids).flatten().collect());
+static FIXED: LazyLock<Vec<FixedCheck>> =
+    LazyLock::new(|| Group::all().filter_map(Group::fixed_checks).flatten().collect());
+
+pub fn fixed_check(id: &CheckId) -> Option<&'static FixedCheck> {
+    FIXED.iter().find(|check| check.id.as_str() == id.base())
+}
+
+/// Those that one of `globs` selects, on any stack. No globs select them all.
+pub fn selected_by(globs: &[CheckGlob]) -> impl Iterator<Item = &'static FixedCheck> {
+    let stacks = [None, Some(StackKind::Wheels), Some(StackKind::Conda)];
+    FIXED.iter().filter(move |check| stacks.iter().any(|stack| selects(globs, &check.id.on(*stack))))
+}
+
+/// Whether `--checks` with these globs selects a check.
+pub fn selects(globs: &[CheckGlob], id: &CheckId) -> bool {
+    globs.is_empty() || globs.iter().any(|glob| glob.matches(id))
+}
 
 /// Reads a user's glob, and refuses one that no check could match, since it would silently do nothing.
 pub fn parse_glob(text: &str) -> Result<CheckGlob, String> {
     static OPEN_GROUPS: LazyLock<Vec<String>> =
-        LazyLock::new(|| Group::all().filter(|it| it.fixed_ids().is_none()).map(|it| it.to_string()).collect());
+        LazyLock::new(|| Group::all().filter(|it| it.fixed_checks().is_none()).map(|it| it.to_string()).collect());
     let glob: CheckGlob = text.parse()?;
     let group = text.split('/').next().unwrap_or_default();
     let is_open = OPEN_GROUPS.iter().any(|name| name == group.strip_suffix('*').unwrap_or(group));
-    let stacks = [None, Some(StackKind::Wheels), Some(StackKind::Conda)];
-    if is_open || stacks.iter().any(|stack| FIXED_IDS.iter().any(|id| glob.matches(&id.on(*stack)))) {
+    if is_open || selected_by(std::slice::from_ref(&glob)).next().is_some() {
         return Ok(glob);
     }
-    Err(match FIXED_IDS.iter().rfind(|id| id.group() == group) {
+    Err(match FIXED.iter().map(|check| &check.id).rfind(|id| id.group_name() == group) {
         Some(example) => format!("`{text}` matches no check; ids in that group look like `{example}`"),
         None => format!("`{text}` matches no check; ids look like `gemm/f16/odd`, and globs like `conv/*`"),
     })
@@ -58,13 +72,13 @@ mod tests {
 
     #[test]
     fn ids_are_unique() {
-        assert_eq!(FIXED_IDS.iter().collect::<std::collections::BTreeSet<_>>().len(), FIXED_IDS.len());
+        assert_eq!(FIXED.iter().map(|check| &check.id).collect::<std::collections::BTreeSet<_>>().len(), FIXED.len());
     }
 
     #[test]
     fn each_id_starts_with_the_name_of_its_group() {
         for group in Group::all() {
-            assert!(group.fixed_ids().iter().flatten().all(|id| Group::of(id) == Some(group)), "{group}");
+            assert!(group.fixed_checks().iter().flatten().all(|check| check.id.is_in(group)), "{group}");
         }
     }
 

@@ -11,8 +11,7 @@ use super::placement::Placement::{AnyWorker, HelperFirst, LeadOnly};
 use super::serde_as_text;
 use super::version::Version;
 use spec::Operation::*;
-pub use spec::{Case, Installation, Operation, Package};
-use spec::{Spec, case};
+pub use spec::*;
 
 /// The case that imports a framework.
 pub const IMPORT: &str = "import";

@@ -11,15 +11,6 @@ use crate::model::text::shorten;
 const IMAGE: &str = "image";
 const HOST: [&str; 2] = ["gpu", "driver"];
 
-/// The components that a group's checks run through, the nearest first. A framework's group needs no row.
-const RELIES_ON: [(&str, &[&str]); 5] = [
-    ("driver", &["driver", "cuda"]),
-    ("nvrtc", &["nvrtc", "driver"]),
-    ("gemm", &["cublas", "cuda"]),
-    ("conv", &["cudnn", "cublas", "nvrtc", "cuda"]),
-    ("tensorrt", &["tensorrt", "cudnn", "cublas", "cuda"]),
-];
-
 #[derive(Serialize)]
 pub struct Change {
     /// A component, `package NAME`, `image`, `gpu` or `driver`.
@@ -69,8 +60,8 @@ pub fn culprit(check: &CheckResult, old: Option<&CellResult>, changes: &[Change]
         }
         Some(_) => {}
     }
-    let (group, message) = (check.id.group(), check.message.to_lowercase());
-    let relied_on = RELIES_ON.iter().find(|(name, _)| *name == group).map_or(&[][..], |(_, components)| components);
+    let (group, message) = (check.id.group_name(), check.message.to_lowercase());
+    let relied_on = check.id.properties().relies_on;
     let distance = |change: &Change| {
         let name = change.what.split('@').next().unwrap_or_default();
         let is_own = name.split('.').next() == Some(group) && !HOST.contains(&name);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use crate::model::catalog::group::Group;
 use crate::model::catalog::version_id;
 use crate::model::check_id::CheckId;
 use crate::model::component::Component;
@@ -34,7 +35,7 @@ pub fn components(old: &CellResult, new: &CellResult, new_run: &Run) -> Vec<(Fau
         before.is_some_and(|check| check.status != Status::Skip || check.is_skipped_as(SkipReason::NeedsGpu))
     };
     let on_cpu = new.checks.iter().filter(|check| is_cpu_only(check)).filter(had_gpu_build);
-    let on_cpu = on_cpu.map(|it| (FaultKind::CpuFallback, format!("{} has lost its GPU build", it.id.group())));
+    let on_cpu = on_cpu.map(|it| (FaultKind::CpuFallback, format!("{} has lost its GPU build", it.id.group_name())));
     lost.into_iter().chain(on_cpu).collect()
 }
 
@@ -49,8 +50,9 @@ pub fn renamed_failures<'a>(old: &'a CellResult, new: &'a CellResult) -> HashMap
         failures.filter(|check| other.checks.iter().all(|it| it.id != check.id)).collect::<Vec<_>>()
     };
     let is_same = |a: &CheckResult, b: &CheckResult| {
-        let says_the_same = a.id.group() == b.id.group() && (&a.message, &a.output) == (&b.message, &b.output);
-        a.kind == b.kind && (a.id.base() == b.id.base() || (a.id.group() == "command" && says_the_same))
+        let says_the_same = (&a.message, &a.output) == (&b.message, &b.output);
+        a.kind == b.kind
+            && (a.id.base() == b.id.base() || ([a, b].iter().all(|it| it.id.is_in(Group::Command)) && says_the_same))
     };
     let mut arrived = only_in(new, old);
     let pair = |gone: &'a CheckResult| {

@@ -10,15 +10,13 @@ use serde::Serialize;
 
 use super::json_text;
 use super::table::{State, findings};
+use crate::model::catalog::group::Group;
 use crate::model::check_id::CheckId;
 use crate::model::fault::FaultKind;
 use crate::model::results::{CellResult, CheckResult, Results, Run, Status, Verdict};
 use crate::results::Runs;
 use crate::results::place::{self, Place};
 use changes::Change;
-
-/// Groups that have a check only while there is something to report.
-const FINDINGS_ONLY: [&str; 3] = ["audit", "cell", "require"];
 
 #[derive(Default, Serialize)]
 pub struct Diff {
@@ -133,8 +131,8 @@ impl Diff {
     fn compare_earlier_checks(&mut self, old: &Side, new: &Side, renamed: &HashMap<&CheckId, &CheckId>) {
         let now: HashMap<_, _> = new.cell.checks.iter().map(|check| (&check.id, check)).collect();
         let is_whole =
-            new.cell.count(Status::Error) == 0 && !now.keys().any(|id| id.group() == "cell" && id.case() != "gpu");
-        let audit_ran = now.values().any(|check| check.id.group() == "audit" && check.status != Status::Skip);
+            new.cell.count(Status::Error) == 0 && !now.keys().any(|id| id.is_in(Group::Cell) && id.case() != "gpu");
+        let audit_ran = now.values().any(|check| check.id.is_in(Group::Audit) && check.status != Status::Skip);
         let same_gpu = old.place.gpu == new.place.gpu || old.place.gpu.is_none();
         // The same files give the same audit, so a finding that left was no longer looked for.
         let is_rebuilt = (&old.cell.image.id, &old.cell.packages) != (&new.cell.image.id, &new.cell.packages);
@@ -142,9 +140,7 @@ impl Diff {
         let is_fixed = |check: &CheckResult| match now.get(&check.id) {
             _ if !same_gpu || renamed.contains_key(&check.id) => false,
             Some(now) => matches!(now.status, Status::Pass | Status::Warn),
-            None => {
-                is_whole && FINDINGS_ONLY.contains(&check.id.group()) && (audit_is_news || check.id.group() != "audit")
-            }
+            None => is_whole && check.id.properties().findings_only && (audit_is_news || !check.id.is_in(Group::Audit)),
         };
         for mut checks in findings(old.cell) {
             checks.retain(|check| matches!(check.status, Status::Fail | Status::KnownFailure) && is_fixed(check));
@@ -153,7 +149,7 @@ impl Diff {
         // What an error or a failure kept from running is told under that.
         let mut gone = BTreeMap::<String, Vec<CheckId>>::new();
         for check in
-            old.cell.checks.iter().filter(|it| is_whole && it.status != Status::Skip && it.id.group() != "cell")
+            old.cell.checks.iter().filter(|it| is_whole && it.status != Status::Skip && !it.id.is_in(Group::Cell))
         {
             let why = match now.get(&check.id) {
                 None if let Some(id) = renamed.get(&check.id) => &format!("it still fails, now as {id}"),

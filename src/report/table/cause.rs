@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::model::catalog::group::Group;
 use crate::model::check_id::CheckId;
 use crate::model::fault::FaultKind;
 use crate::model::results::{CellResult, CheckResult, Status};
@@ -57,7 +58,7 @@ pub fn signature(check: &CheckResult) -> (u8, Option<FaultKind>, &str, &str) {
     // An exit code, a signal or a time limit names no cause, so it says nothing of any other program.
     let is_symptom = match check.kind {
         Some(FaultKind::Crash | FaultKind::Timeout) => true,
-        _ => check.id.group() == "command" && !is_diagnosed(check),
+        _ => check.id.is_in(Group::Command) && !is_diagnosed(check),
     };
     (check.status as u8, check.kind, &check.message, if is_symptom { check.id.subject() } else { "" })
 }

@@ -2,6 +2,7 @@
 
 use strum::Display;
 
+use crate::model::catalog::group::Group;
 use crate::model::results::{CellResult, Run, SkipReason, Status, Verdict};
 use crate::report::{ran_gemm_or_convolution, versions};
 use crate::results::is_placeholder;
@@ -69,7 +70,7 @@ impl<'a> Entry<'a> {
             .checks
             .iter()
             .filter(|check| check.status == Status::Fail || check.is_skipped_as(SkipReason::SameCause));
-        let is_predicted = state == State::Failed && failures.all(|check| check.id.group() == "audit");
+        let is_predicted = state == State::Failed && failures.all(|check| check.id.is_in(Group::Audit));
         let user_skips = cell.checks.iter().any(|it| it.is_skipped_as(SkipReason::ByUser));
         let caveats = [
             (is_predicted, "predicted by the audit"),
