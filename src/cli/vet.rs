@@ -103,6 +103,7 @@ impl Flags {
         for (subject, declaration) in &self.expect {
             cell.declared.retain(|it| it.subject != *subject);
             cell.declared.extend(declaration.clone());
+            cell.absent.extend((declaration.is_none() && subject.framework.is_none()).then_some(subject.component));
         }
         for module in &self.imports {
             if !cell.imports.contains(module) {
@@ -150,14 +151,14 @@ pub(super) fn execute(name: &str, mut cells: Vec<Cell>, flags: Flags, provenance
     if let Some(name) = cells.iter().flat_map(|cell| &cell.secrets).find(|name| std::env::var_os(name).is_none()) {
         return Err(Failure::usage(format!("`secrets` names {name}, which is not set in gpuvet's environment")));
     }
+    let earlier = flags.reuse.as_deref().map(runner::Earlier::read).transpose();
+    let earlier = earlier.map_err(|error| Failure::usage(chain(&error)))?.unwrap_or_default();
     folder::check_ownership(&flags.out).map_err(Failure::usage)?;
     let provenance = provenance.with_flags(flags.to_repeat()).keeping_results_in(&flags.out).map_err(|error| {
         Failure::usage(format!("cannot keep the results of the cells that --only leaves out: {}", chain(&error)))
     })?;
     cells.iter_mut().for_each(|cell| flags.apply(cell));
     let Flags { out, jobs, checks, skip, pull, prune, stall_timeout, fail_fast, strict, reuse, .. } = flags;
-    let earlier = reuse.as_deref().map(runner::Earlier::read).transpose();
-    let earlier = earlier.map_err(|error| Failure::usage(chain(&error)))?.unwrap_or_default();
     let warnings = if strict { Warnings::Fail } else { Warnings::Allowed };
     let retention = if prune { Retention::Prune } else { Retention::Keep };
     let options = runner::Options {

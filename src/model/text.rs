@@ -32,7 +32,7 @@ impl HeadAndTail {
         if self.dropped == 0 {
             return join(&self.head, 0, &tail);
         }
-        let separators: [fn(&u8) -> bool; 2] = [|byte| b"\r\n".contains(byte), u8::is_ascii_whitespace];
+        let separators: [fn(&u8) -> bool; 2] = [|byte| b"\r\n".contains(byte), |byte| *byte <= b' '];
         let end = separators.iter().find_map(|is_one| self.head.iter().rposition(is_one)).unwrap_or(0);
         // The tail's last line end does not count, as nothing would be left after it.
         let start = separators.iter().find_map(|is_one| tail.trim_ascii_end().iter().position(is_one));

@@ -139,13 +139,10 @@ fn write_cell(stem: &Path, cell: &CellResult, log: &str) -> io::Result<()> {
 }
 
 fn remove_cell_files(folder: &Path, spared: &HashSet<PathBuf>) -> io::Result<()> {
-    for entry in fs::read_dir(folder.join(CELLS))? {
-        let path = entry?.path();
-        if is_own_file(&path) && !spared.contains(&path.with_extension("")) {
-            fs::remove_file(path)?;
-        }
-    }
-    Ok(())
+    let mut paths = fs::read_dir(folder.join(CELLS))?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    // All are sorted out first, since a log may be known only by the result beside it.
+    paths.retain(|path| !spared.contains(&path.with_extension("")) && is_own_file(path));
+    paths.into_iter().try_for_each(fs::remove_file)
 }
 
 /// Leaves out the line of each check that passed or was skipped, and printed nothing: the result has those already.

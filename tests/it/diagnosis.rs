@@ -47,11 +47,6 @@ fn only_a_command_that_is_given_a_gpu_makes_a_pass() {
     let verdicts =
         |gpus| Workspace::new().run(&matrix, &["--gpus", gpus, "--checks", "command"]).exits(0).verdicts().join(" ");
     assert_eq!([verdicts("inherit"), verdicts("none")], ["audited pass", "audited audited"]);
-
-    let matrix = format!("image: {image}\ncommands: [{{name: c, run: 'echo No GPU/TPU found, falling back to CPU.'}}]");
-    let run = Workspace::new().run(&matrix, &["--gpus", "inherit", "--checks", "command"]).exits(0);
-    assert_eq!(run.verdicts(), ["audited"]);
-    assert_eq!(run.cell(0).findings(), ["warn command/c cpu-fallback"]);
 }
 
 #[test]

@@ -49,7 +49,9 @@ fn jax_and_tensorflow_on_the_cpu_agree_and_fail() {
 #[test]
 fn an_undeclared_cpu_build_is_skipped() {
     let Some(environment) = real("onnxruntime-cpu") else { return };
-    let run = check(&environment, &["--checks", "onnxruntime", "--import", "json"]).exits(0);
+    let flags = ["--checks", "onnxruntime", "--import", "json"];
+    assert_eq!(check(&environment, &flags).exits(1).cell(0).findings(), ["fail cell/gpu nothing-to-validate"]);
+    let run = check(&environment, &[&flags[..], &["--expect", "onnxruntime=cpu"]].concat()).exits(0);
     assert_eq!(run.verdicts(), ["audited"]);
     assert!(run.cell(0).message("onnxruntime/conv/f32").contains("CPU-only build"));
 }

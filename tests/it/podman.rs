@@ -74,7 +74,7 @@ fn a_matrix_is_pulled_built_vetted_and_pruned_through_a_docker_context() {
     assert!(run.cell(2).message("cell/image").contains("no such tag"), "{}", run.stdout);
     assert_eq!(run.cell(4).findings(), ["fail cell/image build-failed"]);
     // Podman would start the container with no GPU, and not say so.
-    assert_eq!(gpuvet(&["check", &image.name, "--checks", "version"]).exits(3).verdicts(), ["error"]);
+    assert_eq!(gpuvet(&["check", &image.name, "--checks", "driver"]).exits(3).verdicts(), ["error"]);
     assert_eq!(output_of(podman(&home).args(["images", "--all", "--quiet"])), "");
     assert_eq!(output_of(podman(&home).args(["ps", "--all", "--external", "--quiet"])), "");
 }
