@@ -17,6 +17,14 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt
+      - uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cargo/registry
+            target/debug
+            target/probe-build
+            target/test-libraries
+          key: ${{ runner.os }}-1.95.0-${{ hashFiles('Cargo.lock', 'Cargo.toml', '.ci/fetch-test-libraries') }}
       - run: .ci/run
         env:
           RUSTUP_TOOLCHAIN: 1.95.0

@@ -3,22 +3,19 @@
 use std::path::Path;
 use std::sync::OnceLock;
 
-use crate::support::{Run, Workspace, compile, say_left_out};
+use crate::support::{Run, Workspace, compile};
 
 /// The image's name, and its results with nothing sabotaged.
-fn healthy() -> Option<(String, &'static Run)> {
+fn healthy() -> (String, &'static Run) {
     static RUN: OnceLock<Run> = OnceLock::new();
-    let Ok(image) = std::env::var("GPUVET_TEST_IMAGE") else {
-        say_left_out("it needs a GPU, and an image in GPUVET_TEST_IMAGE");
-        return None;
-    };
+    let image = std::env::var("GPUVET_TEST_IMAGE").expect("GPUVET_TEST_IMAGE names an image");
     let run = RUN.get_or_init(|| Workspace::new().gpuvet(&["check", &image]).exits(0));
-    Some((image, run))
+    (image, run)
 }
 
 /// Puts the saboteur in front of one library, and requires that `finding` is all that changes.
 fn assert_sabotage_costs(component: &str, sabotage: &str, finding: &str) {
-    let Some((image, healthy)) = healthy() else { return };
+    let (image, healthy) = healthy();
     let loaded = healthy.cell(0).0["loaded"].as_array().unwrap().iter().find(|it| it["subject"] == component).unwrap();
     let (real, version) = (loaded["path"].as_str().unwrap(), loaded["version"].as_str().unwrap());
 
@@ -46,33 +43,39 @@ fn assert_sabotage_costs(component: &str, sabotage: &str, finding: &str) {
 }
 
 #[test]
+#[ignore = "it needs a GPU, and an image in GPUVET_TEST_IMAGE"]
 fn a_healthy_image_passes_at_least_100_reference_checked_cases() {
-    let Some((_, run)) = healthy() else { return };
+    let (_, run) = healthy();
     assert_eq!(run.verdicts(), ["pass"]);
     assert!(run.cell(0).checks().iter().filter(|check| check["error_ratio"].is_number()).count() >= 100);
 }
 
 #[test]
+#[ignore = "it needs a GPU, and an image in GPUVET_TEST_IMAGE"]
 fn one_gemm_element_off_by_5_percent_is_caught() {
     assert_sabotage_costs("cublas", "gemm-element", "fail gemm/bf16/aligned wrong-results");
 }
 
 #[test]
+#[ignore = "it needs a GPU, and an image in GPUVET_TEST_IMAGE"]
 fn one_filter_gradient_element_off_by_5_percent_is_caught() {
     assert_sabotage_costs("cudnn", "gradient-element", "fail conv/f16/nhwc/1x1/backward-filter wrong-results");
 }
 
 #[test]
+#[ignore = "it needs a GPU, and an image in GPUVET_TEST_IMAGE"]
 fn a_crash_costs_one_check() {
     assert_sabotage_costs("cublas", "crash", "fail gemm/bf16/aligned crash");
 }
 
 #[test]
+#[ignore = "it needs a GPU, and an image in GPUVET_TEST_IMAGE"]
 fn a_hang_costs_one_check() {
     assert_sabotage_costs("cublas", "hang", "fail gemm/bf16/aligned timeout");
 }
 
 #[test]
+#[ignore = "it needs a GPU, and an image in GPUVET_TEST_IMAGE"]
 fn an_illegal_access_costs_one_check() {
     assert_sabotage_costs("cublas", "illegal", "fail gemm/bf16/aligned illegal-access");
 }
