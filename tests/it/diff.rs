@@ -16,44 +16,6 @@ fn json_diff(old: &[Sample], new: &[Sample], code: i32) -> Value {
 }
 
 #[test]
-fn it_tells_regressions_fixes_lost_checks_and_changes() {
-    let broken =
-        failed("v=1").set("/versions", json!({"cublas": "12.8.3", "cudnn": "9.10.2"})).set("/image/id", "sha256:bb");
-    let old = [passed("v=1"), failed("v=2"), passed("v=3"), failed("v=4"), passed("v=5")];
-    let new = [broken, passed("v=2"), passed("v=3").keep("gemm"), failed("v=4"), passed("v=6")];
-    let expected = "\
-Regressions
-  cell v=1 (HERE)
-    - conv/f32/forward [wrong-results]: 3 elements are wrong
-      likely culprit: cudnn 9.5.1 -> 9.10.2
-      fix: Run `mend`.
-
-Fixed
-  cell v=2 (HERE)
-    - conv/f32/forward [wrong-results]: 3 elements are wrong
-
-Disappeared
-  cell v=3 (HERE)
-    - audit/scan, conv/f32/forward: no longer checked
-  cell v=5 (HERE)
-    - the whole cell is gone
-
-New cells
-  cell v=6 (HERE)
-    - passed
-
-Changed
-  cell v=1 (HERE)
-    - cublas 12.6.4 -> 12.8.3
-    - cudnn 9.5.1 -> 9.10.2
-    - image sha256:aaaaaaaaaaaa... -> sha256:bb
-
-1 regression, 0 not compared, 1 fixed, 3 disappeared, 1 cell changed
-";
-    assert_eq!(diff(&old, &new, &[]).exits(1).stdout.replace("Tesla T4, driver 535.1, linux/amd64", "HERE"), expected);
-}
-
-#[test]
 fn the_culprit_is_the_change_nearest_to_the_check() {
     let in_torch = |cudnn| passed("v=1").set("/versions", json!({"cudnn": cudnn, "torch.cudnn": cudnn}));
     for (old, new, culprit) in [

@@ -38,6 +38,7 @@ mod reuse;
 mod secrets;
 mod selection;
 mod signals;
+mod snapshots;
 mod soak;
 mod support;
 mod unruly;
