@@ -1,4 +1,4 @@
-"""Runs a command and its baseline in turn, and reports their medians."""
+"""Runs a command and its baseline alternately, and reports their medians."""
 
 from __future__ import annotations
 
@@ -44,16 +44,16 @@ class Row:
     baseline_command: Command
 
     def compare(self, runs: int) -> str:
-        """A line of the table. The ratio is the median of each turn's own, which cancels a drift in the machine."""
-        turns = [(measure(self.baseline_command).seconds, measure(self.command)) for _ in range(runs)]
-        seconds = [own.seconds for _, own in turns]
+        """A line of the table. The ratio is the median of each round's own, which cancels a drift in the machine."""
+        rounds = [(measure(self.baseline_command).seconds, measure(self.command)) for _ in range(runs)]
+        seconds = [own.seconds for _, own in rounds]
         columns = [
             self.work,
             f"{statistics.median(seconds):.2f}",
             f"{min(seconds):.2f} to {max(seconds):.2f}",
-            f"{max(own.megabytes for _, own in turns):.0f}",
+            f"{max(own.megabytes for _, own in rounds):.0f}",
             self.baseline,
-            f"{statistics.median(other for other, _ in turns):.2f}",
-            f"{statistics.median(own.seconds / other for other, own in turns):.2f}",
+            f"{statistics.median(other for other, _ in rounds):.2f}",
+            f"{statistics.median(own.seconds / other for other, own in rounds):.2f}",
         ]
         return f"| {' | '.join(columns)} |"

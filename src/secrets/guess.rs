@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use aho_corasick::AhoCorasick;
 use regex::Regex;
 
 /// These count as a whole word of a name, so that `PATH` and `AUTHOR` do not.
@@ -10,11 +11,20 @@ const WORDS: &str = "auth authorization bearer cookie cred creds hmac jwt key ke
 const ENDINGS: &str = "accesskey apikey credential credentials passphrase passwd password privatekey secret secretkey secrets token tokens";
 const SHORTEST_SECRET: usize = 6;
 
+/// A quick test that most text fails.
+pub fn may_have_secret_name(text: &str) -> bool {
+    static ANY: LazyLock<AhoCorasick> = LazyLock::new(|| {
+        let words = WORDS.split(' ').chain(ENDINGS.split(' '));
+        AhoCorasick::builder().ascii_case_insensitive(true).build(words).expect("the words fit in memory")
+    });
+    ANY.is_match(text)
+}
+
 pub fn is_secret_name(name: &str) -> bool {
     static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new("[A-Z]*[a-z]+|[A-Z]+").expect("the pattern is valid"));
-    WORD.find_iter(name).map(|word| word.as_str().to_ascii_lowercase()).any(|word| {
-        WORDS.split(' ').any(|known| word == known) || ENDINGS.split(' ').any(|ending| word.ends_with(ending))
-    })
+    let is_secret =
+        |word: String| WORDS.split(' ').any(|it| word == it) || ENDINGS.split(' ').any(|it| word.ends_with(it));
+    may_have_secret_name(name) && WORD.find_iter(name).map(|word| word.as_str().to_ascii_lowercase()).any(is_secret)
 }
 
 /// Whether it is short, a number, a boolean, a version or a path. Masking such a value would only garble a report.

@@ -106,7 +106,7 @@ impl Mask {
             done = done.max(range.end);
         }
         masked += &text[done..];
-        patterns::mask_assignments(&mask_credentials(&masked), |value| self.could_be_secret(value))
+        patterns::mask_assignments(mask_credentials(&masked), |value| self.could_be_secret(value))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 use super::MASKED;
-use super::guess::is_secret_name;
+use super::guess::{is_secret_name, may_have_secret_name};
 
 /// The tokens of the services that GPU images are built and run with.
 const TOKENS: [&str; 12] = [
@@ -22,6 +22,7 @@ const TOKENS: [&str; 12] = [
     "xox[abprs]-[-[:alnum:]]{20,}",
     "eyJ[-[:word:]]{8,}[.]eyJ[-[:word:]]{8,}[.][-[:word:]]*",
 ];
+const SHORTEST_TOKEN: usize = 20;
 const PRIVATE_KEY: &str =
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\\n|[-[:alnum:]+/=:,[:space:]])*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)";
 
@@ -43,15 +44,24 @@ pub fn mask_credentials(text: &str) -> String {
         let mut names = found[2].split('&').filter_map(|pair| Some(pair.split_once('=')?.0));
         if names.any(is_secret_name) { format!("{}?{MASKED}", &found[1]) } else { found[0].to_owned() }
     };
-    let text = TOKEN.replace_all(text, MASKED);
-    let text = URL_USER.replace_all(&text, format!("://{MASKED}@"));
-    HEADER.replace_all(&QUERY.replace_all(&text, signed), format!("${{1}}{MASKED}")).into_owned()
+    let mut text = if text.len() < SHORTEST_TOKEN { text.into() } else { TOKEN.replace_all(text, MASKED) };
+    if text.contains("://") {
+        text = QUERY.replace_all(&URL_USER.replace_all(&text, format!("://{MASKED}@")), signed).into_owned().into();
+    }
+    if may_have_secret_name(&text) {
+        HEADER.replace_all(&text, format!("${{1}}{MASKED}")).into_owned()
+    } else {
+        text.into_owned()
+    }
 }
 
 /// Masks the value in `NAME=VALUE`, as `env` and `set -x` print it, where the name is like a secret's.
-pub fn mask_assignments(text: &str, could_be_secret: impl Fn(&str) -> bool) -> String {
+pub fn mask_assignments(text: String, could_be_secret: impl Fn(&str) -> bool) -> String {
     static ASSIGNMENT: LazyLock<Regex> =
         LazyLock::new(|| pattern(r#"([[:alpha:]][-[:word:]]*)=('[^'\n]*'|"[^"\n]*"|[^[:space:],'"`]+)"#));
+    if !may_have_secret_name(&text) {
+        return text;
+    }
     let replace = |found: &Captures| {
         let value = found[2].trim_matches(['\'', '"']);
         match is_secret_name(&found[1]) && !value.starts_with(MASKED) && could_be_secret(value) {
@@ -59,7 +69,7 @@ pub fn mask_assignments(text: &str, could_be_secret: impl Fn(&str) -> bool) -> S
             false => found[0].to_owned(),
         }
     };
-    ASSIGNMENT.replace_all(text, replace).into_owned()
+    ASSIGNMENT.replace_all(&text, replace).into_owned()
 }
 
 /// The password of each URL in `text`, decoded. A user with no password is taken for a token.
