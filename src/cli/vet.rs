@@ -155,7 +155,7 @@ pub(super) fn execute(name: &str, mut cells: Vec<Cell>, flags: Flags, provenance
     let earlier = earlier.map_err(|error| Failure::usage(chain(&error)))?.unwrap_or_default();
     folder::check_ownership(&flags.out).map_err(Failure::usage)?;
     let provenance = provenance.with_flags(flags.to_repeat()).keeping_results_in(&flags.out).map_err(|error| {
-        Failure::usage(format!("cannot keep the results of the cells that --only leaves out: {}", chain(&error)))
+        Failure::usage(format!("cannot keep the earlier results, as --only does: {}", chain(&error)))
     })?;
     cells.iter_mut().for_each(|cell| flags.apply(cell));
     let Flags { out, jobs, checks, skip, pull, prune, stall_timeout, fail_fast, strict, reuse, .. } = flags;

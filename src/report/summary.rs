@@ -45,7 +45,10 @@ pub fn render(results: &Results, folder: &Path) -> String {
             State::Missing => format!("{count} not run"),
             _ => format!("{count} kept from before ({})", state.label()),
         };
-        lines.push(format!("Left out by --only: {}.", states.into_iter().map(state).collect::<Vec<_>>().join(", ")));
+        lines.push(format!(
+            "Besides what --only ran: {}.",
+            states.into_iter().map(state).collect::<Vec<_>>().join(", ")
+        ));
     }
     let folder = inline(&folder.display().to_string());
     lines.push(format!("{}: {}. Results are in {folder}", counted(own.len(), "cell"), counts.join(", ")));

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::short_hash;
 use crate::model::cell::{Base, Cell};
 use crate::model::results::{CellResult, Run};
-use crate::secrets::{MASKED, is_secret_name, mask_credentials};
+use crate::secrets::{is_credential_name, is_secret_name, mask_by_form};
 
 /// These say where a cell runs or what it is called, and not what is asked of it.
 const NOT_SETTINGS: [&str; 4] = ["id", "vars", "gpus", "runs_on"];
@@ -23,15 +23,17 @@ static HERE: LazyLock<PathBuf> = LazyLock::new(|| std::env::current_dir().unwrap
 /// The top of the Git checkout that gpuvet was started in. Runners keep theirs in different places.
 static CHECKOUT: LazyLock<Option<&Path>> = LazyLock::new(|| HERE.ancestors().find(|it| it.join(".git").exists()));
 
-/// A hash of what the matrix says of a cell. A key that a later release adds does not change it.
+/// A hash of what the matrix says of a cell. A new token does not change it, nor does a key that a later release adds.
 pub fn settings(cell: &Cell) -> String {
     // The checkout's name stays in the paths, since two projects may well have the same layout.
-    Description { root: CHECKOUT.and_then(Path::parent), is_hidden: |_| false }.hash(cell)
+    Description { root: CHECKOUT.and_then(Path::parent), is_hidden: is_credential_name }.hash(cell)
 }
 
-/// The same, without what may differ between the jobs of one pipeline: their folders and their tokens.
+/// The same, without what may differ between the jobs of one pipeline: their folders, and whatever may be a secret.
 pub fn shared_settings(cell: &Cell) -> String {
-    Description { root: CHECKOUT.or(Some(&HERE)), is_hidden: is_secret_name }.hash(cell)
+    let mut cell = cell.clone();
+    cell.container.mounts.iter_mut().for_each(|mount| mount.source.clear());
+    Description { root: CHECKOUT.or(Some(&HERE)), is_hidden: is_secret_name }.hash(&cell)
 }
 
 struct Description {
@@ -51,26 +53,24 @@ impl Description {
             Base::Host => own["host"] = json!([HOST_VARIABLES.map(|it| std::env::var(it).ok()), super::machine()]),
             Base::Image(_) | Base::Minimal => {}
         }
-        self.simplify(&mut own, &DEFAULTS);
+        self.simplify("", &mut own, &DEFAULTS);
         short_hash(own.to_string())
     }
 
     /// Drops what is empty or at its default.
-    fn simplify(&self, value: &mut Value, default: &Value) {
+    fn simplify(&self, name: &str, value: &mut Value, default: &Value) {
         match value {
             Value::Object(fields) => {
                 let empty = [Value::Null, json!([]), json!({})];
                 fields.retain(|key, field| *field != default[key] && !empty.contains(field));
                 fields.sort_keys();
-                fields.iter_mut().for_each(|(key, field)| match field.is_string() && (self.is_hidden)(key) {
-                    true => *field = MASKED.into(),
-                    false => self.simplify(field, &default[key]),
-                });
+                fields.iter_mut().for_each(|(key, field)| self.simplify(key, field, &default[key]));
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.simplify(item, &Value::Null)),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.simplify("", item, &Value::Null)),
             Value::String(text) => {
                 let relative = self.root.and_then(|root| Path::new(text).strip_prefix(root).ok());
-                *text = relative.map_or_else(|| mask_credentials(text), |path| format!("./{}", path.display()));
+                *text = relative
+                    .map_or_else(|| mask_by_form(text, (self.is_hidden)(name)), |path| format!("./{}", path.display()));
             }
             _ => {}
         }
@@ -127,9 +127,14 @@ mod tests {
     }
 
     #[test]
-    fn a_token_that_differs_between_jobs_changes_the_settings_but_not_the_plan() {
-        let [a, b] = ["first-value", "second-value"].map(|value| with_variable("API_KEY", value));
-        assert_ne!(settings(&a), settings(&b));
-        assert_eq!(shared_settings(&a), shared_settings(&b));
+    fn a_new_token_changes_neither_the_settings_nor_the_plan_and_a_setting_with_such_a_name_does() {
+        let differs = |name, values: [&str; 2]| {
+            let [a, b] = values.map(|value| with_variable(name, value));
+            (settings(&a) != settings(&b), shared_settings(&a) != shared_settings(&b))
+        };
+        assert_eq!(differs("API_KEY", ["first-value", "second-value"]), (false, false));
+        assert_eq!(differs("FLAGS", ["--token first-value", "--token second-value"]), (false, false));
+        assert_eq!(differs("MODEL_KEY", ["resnet50", "bert-large"]), (true, false));
+        assert_eq!(differs("MAX_TOKENS", ["1", "4096"]), (true, true));
     }
 }

@@ -31,7 +31,7 @@ pub struct Provenance {
     /// By cell id, as `settings` is.
     origins: HashMap<String, Origin>,
     settings: HashMap<String, String>,
-    /// The earlier results of cells that `--only` leaves out, and the runs that made them.
+    /// With `--only`, the folder's earlier results, and the runs that made them.
     kept: Vec<CellResult>,
     kept_runs: Vec<Run>,
 }
@@ -63,7 +63,7 @@ impl Provenance {
     /// `whole` is the plan that `only` chose from. A shard's plan already says what its run owes.
     pub fn with_selection(mut self, only: &[(String, String)], whole: &[Cell]) -> Self {
         self.invocation.only = only.iter().map(|(key, value)| mask(&format!("{key}={value}"))).collect();
-        if self.invocation.shard.is_none() && whole.len() > self.settings.len() {
+        if self.invocation.shard.is_none() && !only.is_empty() {
             self.invocation.plan = Some(self.add_plan(1, whole.iter().map(|cell| (cell, 1))));
         }
         self
@@ -93,13 +93,14 @@ impl Provenance {
         self
     }
 
-    /// Takes from `folder` the results of the cells that `--only` leaves out, where their settings have not changed.
+    /// Takes from `folder` the results of the plan's cells, where their settings have not changed. The store drops a
+    /// selected cell's once a new result supersedes it.
     pub fn keeping_results_in(mut self, folder: &Path) -> Result<Self, ReadError> {
         let file = folder.join(RESULTS);
         if self.invocation.plan.is_none() || !file.exists() {
             return Ok(self);
         }
-        let wanted: HashSet<_> = self.left_out().map(|cell| (&cell.id, &cell.settings)).collect();
+        let wanted: HashSet<_> = self.whole_plan().map(|cell| (&cell.id, &cell.settings)).collect();
         let (mut kept, mut runs) = (Vec::new(), Vec::new());
         for earlier in read::read(&[file])?.results {
             kept.extend(
@@ -114,9 +115,8 @@ impl Provenance {
         Ok(self)
     }
 
-    fn left_out(&self) -> impl Iterator<Item = &PlannedCell> {
-        let plan = self.invocation.plan.iter().flat_map(|id| &self.plans[id]);
-        plan.filter(|cell| !self.settings.contains_key(&cell.id))
+    fn whole_plan(&self) -> impl Iterator<Item = &PlannedCell> {
+        self.invocation.plan.iter().flat_map(|id| &self.plans[id])
     }
 
     pub fn stamp(&self, mut results: Results) -> Results {
@@ -127,7 +127,8 @@ impl Provenance {
             (cell.origin, cell.settings) = (self.origins.get(&cell.id).cloned(), self.settings.get(&cell.id).cloned());
         }
         let kept: HashSet<_> = self.kept.iter().map(|cell| &cell.id).collect();
-        let not_run = self.left_out().filter(|cell| !kept.contains(&cell.id));
+        let not_run =
+            self.whole_plan().filter(|cell| !kept.contains(&cell.id) && !self.settings.contains_key(&cell.id));
         results.cells.extend(self.kept.iter().cloned().chain(not_run.map(|it| missing::placeholder(it, &results.run))));
         results
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::folder::{CELLS, RESULTS, cell_stem, holds_results, is_own_file, result_stem};
-use super::migrate;
+use super::{migrate, refusal};
 use crate::error::{Cause, cause};
 use crate::model::results::{CellResult, FORMAT, Results, Status, Verdict};
 
@@ -75,6 +75,11 @@ fn read_with(paths: &[PathBuf], stands: Stands) -> Result<Found, ReadError> {
         let mut results = parse(file)?;
         recover(folder, &mut results, stands)?;
         results.cells.iter_mut().for_each(migrate::complete);
+        // In a folder that was merged in place, the subfolders say whether a refusal still stands.
+        let is_below = |other: &PathBuf| other.parent().is_some_and(|own| own != folder && own.starts_with(folder));
+        if file.ends_with(RESULTS) && found.files.iter().any(is_below) {
+            results.cells.retain(|cell| !refusal::is_one(cell));
+        }
         found.folders.extend(results.cells.iter().map(|it| ((it.run.clone(), it.id.clone()), folder.to_owned())));
         found.results.push(results);
     }

@@ -13,6 +13,11 @@ pub fn is_needed(folder: &Path) -> bool {
     TOP_FILES.iter().any(|name| is_own_file(&folder.join(name)))
 }
 
+/// Whether it stands for a refused command, which had no image.
+pub fn is_one(cell: &CellResult) -> bool {
+    cell.image.reference.is_empty()
+}
+
 /// Removes the reports, which `gpuvet report` can make again. A folder that another gpuvet is writing is left to it.
 pub fn remove_reports(folder: &Path) -> io::Result<()> {
     claim(folder).map(|_lock| remove_own(folder, &[JUNIT, TABLE, PAGE]))

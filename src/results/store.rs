@@ -23,6 +23,8 @@ const REWRITE_SHARE: u32 = 20;
 /// How much of either end of a log goes into the cell's result, and so into `report.html`.
 const EXCERPT_BYTES: usize = 4096;
 
+const FILES_OF_A_CELL: [&str; 2] = ["json", "log"];
+
 pub struct Store {
     folder: PathBuf,
     results: Results,
@@ -40,9 +42,18 @@ impl Store {
         let _lock = claim(folder)?;
         planned.name = mask(&planned.name);
         planned.cells.iter_mut().for_each(|cell| cell.image.reference = mask(&cell.image.reference));
-        let kept = planned.cells.iter().filter(|cell| cell.has_run());
         let mut spared: HashSet<_> = spared.iter().map(|id| cell_stem(folder, id)).collect();
-        spared.extend(kept.flat_map(|cell| [cell_stem(folder, &cell.id), result_stem(folder, cell)]));
+        for kept in planned.cells.iter().filter(|cell| cell.has_run()) {
+            let (shared, own) = (cell_stem(folder, &kept.id), result_stem(folder, kept));
+            // A cell that runs again needs the shorter name for its new result.
+            let runs_again = planned.cells.iter().any(|cell| cell.id == kept.id && cell.run == planned.run.id);
+            if runs_again && !own.with_added_extension("json").exists() {
+                FILES_OF_A_CELL
+                    .iter()
+                    .for_each(|it| _ = fs::rename(shared.with_added_extension(it), own.with_added_extension(it)));
+            }
+            spared.extend([shared, own]);
+        }
         let mut store = Self {
             folder: folder.to_owned(),
             results: planned,
@@ -63,7 +74,28 @@ impl Store {
         mask_result(&mut result);
         *cell = CellResult { origin: cell.origin.take(), settings: cell.settings.take(), log: excerpt(&log), ..result };
         self.behind = true;
+        self.drop_superseded(index);
+        let cell = &self.results.cells[index];
         write_cell(&cell_stem(&self.folder, &cell.id), cell, &log)
+    }
+
+    /// Applies the rules of merging to a new result and the kept ones of its cell.
+    fn drop_superseded(&mut self, index: usize) {
+        let Results { cells, run, earlier_runs, .. } = &mut self.results;
+        if earlier_runs.is_empty() {
+            return;
+        }
+        let id = cells[index].id.clone();
+        let of_cell = cells.iter().filter(|cell| cell.id == id).cloned().collect();
+        let both =
+            Results { cells: of_cell, run: run.clone(), earlier_runs: earlier_runs.clone(), ..Results::default() };
+        let standing = super::merge(vec![both]).cells;
+        standing.iter().filter(|it| it.run == run.id).for_each(|it| cells[index].superseded.clone_from(&it.superseded));
+        let is_gone =
+            |cell: &mut CellResult| cell.id == id && cell.run != run.id && standing.iter().all(|it| it.run != cell.run);
+        for stem in cells.extract_if(.., is_gone).map(|cell| result_stem(&self.folder, &cell)) {
+            FILES_OF_A_CELL.iter().for_each(|extension| _ = fs::remove_file(stem.with_added_extension(extension)));
+        }
     }
 
     /// Returns when the reports lack a cell and may be rewritten, which is at once after `hurry` has been cancelled.

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::{allow_image_name, declare, inspect_variable, mask, suspect};
+use crate::model::catalog::group::Group;
 use crate::model::cell::{Base, Cell};
+use crate::model::check_id::CheckId;
 use crate::model::results::CellResult;
 
 /// `flags` are the `--var` flags, and `bases` the images that the cells' builds start from.
@@ -54,13 +56,10 @@ fn leaves<'a>(name: &'a str, value: &'a Value, found: &mut BTreeSet<(&'a str, &'
     }
 }
 
-/// Masks the cells' ids and variables, and their commands' names. Those that would then be alike are numbered.
+/// Masks the cells' ids and variables. Ids that would then be alike are numbered.
 pub fn mask_names(cells: &mut [Cell]) {
     mask_distinct(cells.iter_mut().map(|cell| &mut cell.id).collect());
-    for cell in cells {
-        cell.vars.values_mut().for_each(mask_value);
-        mask_distinct(cell.commands.iter_mut().map(|command| &mut command.name).collect());
-    }
+    cells.iter_mut().flat_map(|cell| cell.vars.values_mut()).for_each(mask_value);
 }
 
 fn mask_distinct(names: Vec<&mut String>) {
@@ -83,6 +82,15 @@ fn mask_value(value: &mut Value) {
 
 /// Masks each text that an image, a library or a matrix had a part in.
 pub fn mask_result(result: &mut CellResult) {
+    // These ids are the user's text. They are masked only now, so that globs have seen the real ones.
+    let is_users = |id: &&mut CheckId| matches!(id.group(), Some(Group::Command | Group::Require));
+    let ids: Vec<_> = result.checks.iter_mut().map(|check| &mut check.id).filter(is_users).collect();
+    let mut texts: Vec<_> = ids.iter().map(ToString::to_string).collect();
+    mask_distinct(texts.iter_mut().collect());
+    ids.into_iter().zip(texts).for_each(|(id, text)| *id = CheckId::new(text));
+    let causes = result.checks.iter_mut().filter_map(|check| check.blocked_by.as_mut()).filter(is_users);
+    causes.for_each(|id| *id = CheckId::new(mask(id.as_str())));
+
     let of_checks =
         result.checks.iter_mut().flat_map(|it| [&mut it.message, &mut it.output].into_iter().chain(&mut it.fix));
     let others = [&mut result.image.reference].into_iter().chain(&mut result.notes).chain(result.packages.values_mut());

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use aho_corasick::AhoCorasick;
 use regex::Regex;
 
+use crate::model::component::Subject;
+
 /// These count as a whole word of a name, so that `PATH` and `AUTHOR` do not.
 const WORDS: &str = "auth authorization bearer cookie cred creds hmac jwt key keys pass pat pw pwd sas sig signature";
 /// These count at the end of a word too, as in `PGPASSWORD`.
@@ -27,7 +29,13 @@ pub fn is_secret_name(name: &str) -> bool {
     may_have_secret_name(name) && WORD.find_iter(name).map(|word| word.as_str().to_ascii_lowercase()).any(is_secret)
 }
 
-/// Whether it is short, a number, a boolean, a version or a path. Masking such a value would only garble a report.
+/// Whether the name ends as only a credential's does. `dispatch_key` does not, and `api_key` does.
+pub fn is_credential_name(name: &str) -> bool {
+    let letters = name.replace(['-', '_'], "").to_ascii_lowercase();
+    ENDINGS.split(' ').any(|ending| letters.ends_with(ending))
+}
+
+/// Whether it is short, a number, a boolean, a version, a path or a component. Masking such a value would only garble a report.
 pub fn is_plain(value: &str) -> bool {
     static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
         let forms = [
@@ -40,7 +48,9 @@ pub fn is_plain(value: &str) -> bool {
         Regex::new(&format!("^(?:{})$", forms.join("|"))).expect("the pattern is valid")
     });
     let value = value.trim();
-    value.chars().count() < SHORTEST_SECRET || (PLAIN.is_match(value) && !is_base64_key(value))
+    value.chars().count() < SHORTEST_SECRET
+        || value.parse::<Subject>().is_ok()
+        || (PLAIN.is_match(value) && !is_base64_key(value))
 }
 
 /// One such key in 64 starts with a slash.

@@ -9,14 +9,15 @@ mod guess;
 mod patterns;
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use aho_corasick::AhoCorasick;
 
 use crate::model::text::shorten;
 pub use cells::{learn_from, mask_names, mask_result};
-pub use guess::is_secret_name;
-pub use patterns::mask_credentials;
+pub use guess::{is_credential_name, is_secret_name};
+use patterns::mask_credentials;
 
 /// What stands in a secret's place.
 pub const MASKED: &str = "***";
@@ -60,6 +61,14 @@ pub fn mask(text: &str) -> String {
     shared().apply(text)
 }
 
+/// The same for a value with a name, from the text alone, so that every run gets the same answer.
+pub fn mask_by_form(value: &str, has_secret_name: bool) -> String {
+    let whole = has_secret_name.then_some(0..value.len());
+    let found =
+        patterns::named_values(value).into_iter().chain(whole).filter(|it| !guess::is_plain(&value[it.clone()]));
+    mask_credentials(&replace(value, found.collect()))
+}
+
 /// At most 300 characters of another program's line, to stand in a message.
 pub fn quote(line: &str) -> String {
     shorten(&mask(line.trim()), 300)
@@ -87,6 +96,7 @@ impl Mask {
             self.suspect(value);
         }
         patterns::url_passwords(value).for_each(|password| self.suspect(&password));
+        patterns::named_values(value).into_iter().for_each(|inner| self.suspect(&value[inner]));
     }
 
     fn apply(&mut self, text: &str) -> String {
@@ -94,20 +104,24 @@ impl Mask {
             // A template or a program may change a value's case.
             AhoCorasick::builder().ascii_case_insensitive(true).build(&self.forms).expect("the values fit in memory")
         });
-        // Where two secrets overlap, masking one alone would leave part of the other.
         let mut found: Vec<_> = finder.find_overlapping_iter(text).map(|it| it.range()).collect();
-        found.sort_by_key(|range| range.start);
-        let (mut masked, mut done) = (String::with_capacity(text.len()), 0);
-        for range in found {
-            if range.start >= done {
-                masked += &text[done..range.start];
-                masked += MASKED;
-            }
-            done = done.max(range.end);
-        }
-        masked += &text[done..];
-        patterns::mask_assignments(mask_credentials(&masked), |value| self.could_be_secret(value))
+        found.extend(patterns::named_values(text).into_iter().filter(|it| self.could_be_secret(&text[it.clone()])));
+        mask_credentials(&replace(text, found))
     }
+}
+
+fn replace(text: &str, mut secrets: Vec<Range<usize>>) -> String {
+    secrets.sort_by_key(|range| range.start);
+    let (mut masked, mut done) = (String::with_capacity(text.len()), 0);
+    for range in secrets {
+        // Where two overlap, masking one alone would leave part of the other.
+        if range.start >= done {
+            masked += &text[done..range.start];
+            masked += MASKED;
+        }
+        done = done.max(range.end);
+    }
+    masked + &text[done..]
 }
 
 #[cfg(test)]
@@ -133,9 +147,17 @@ mod tests {
 
     #[test]
     fn a_guess_is_never_short_a_number_a_boolean_a_version_a_path_or_part_of_an_image_name() {
-        for value in
-            ["abc", "1000000", "0.000001", "disabled", "12.8.1+cu128", "/run/secrets/hf", "certs/a.pem", "nightly"]
-        {
+        for value in [
+            "abc",
+            "1000000",
+            "0.000001",
+            "disabled",
+            "12.8.1+cu128",
+            "/run/secrets/hf",
+            "certs/a.pem",
+            "nightly",
+            "cublas",
+        ] {
             let text = format!("{value} MY_TOKEN={value}");
             assert_eq!(masked(&[("MY_TOKEN", value)], &text), text);
         }
@@ -163,7 +185,13 @@ mod tests {
     fn a_secret_that_nobody_named_is_known_by_its_place_or_its_shape() {
         let token = format!("hf_{}", "aB3".repeat(12));
         for (text, shown) in [
-            ("+ export DB_PASSWORD='two words' N=1", "+ export DB_PASSWORD=*** N=1"),
+            ("+ export DB_PASSWORD='two words' N=1", "+ export DB_PASSWORD='***' N=1"),
+            (
+                "CONN=Server=db;Password=hunter2x --build-arg=DB_PASS=hunter3x",
+                "CONN=Server=db;Password=*** --build-arg=DB_PASS=***",
+            ),
+            ("login --token hunter2x --password --verbose", "login --token *** --password --verbose"),
+            (r#"{"api_key": "hunter2x"} X-API-Key: hunter3x"#, r#"{"api_key": "***"} X-API-Key: ***"#),
             ("run --api-key=hunter2x, now", "run --api-key=***, now"),
             ("Authorization: Bearer abcdef123456", "Authorization: Bearer ***"),
             ("fetch `https://me:p@ss@a.test/simple/` failed", "fetch `https://***@a.test/simple/` failed"),
@@ -174,7 +202,12 @@ mod tests {
         ] {
             assert_eq!(masked(&[], text), shown);
         }
-        for text in ["git+https://a.test/b.git@v1", "https://a.test:5000/ml@sha256:ab", "https://a.test/?page=2"] {
+        for text in [
+            "git+https://a.test/b.git@v1",
+            "https://a.test:5000/ml@sha256:ab",
+            "https://a.test/?page=2",
+            "dispatch_key=AutogradCUDA",
+        ] {
             assert_eq!(masked(&[], text), text);
         }
     }

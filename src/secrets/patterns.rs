@@ -1,11 +1,12 @@
 //! Secrets that nobody has named, and that their shape or their place in a line gives away.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
 use super::MASKED;
-use super::guess::{is_secret_name, may_have_secret_name};
+use super::guess::{is_credential_name, is_secret_name, may_have_secret_name};
 
 /// The tokens of the services that GPU images are built and run with.
 const TOKENS: [&str; 12] = [
@@ -55,21 +56,25 @@ pub fn mask_credentials(text: &str) -> String {
     }
 }
 
-/// Masks the value in `NAME=VALUE`, as `env` and `set -x` print it, where the name is like a secret's.
-pub fn mask_assignments(text: String, could_be_secret: impl Fn(&str) -> bool) -> String {
-    static ASSIGNMENT: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r#"([[:alpha:]][-[:word:]]*)=('[^'\n]*'|"[^"\n]*"|[^[:space:],'"`]+)"#));
-    if !may_have_secret_name(&text) {
-        return text;
-    }
-    let replace = |found: &Captures| {
-        let value = found[2].trim_matches(['\'', '"']);
-        match is_secret_name(&found[1]) && !value.starts_with(MASKED) && could_be_secret(value) {
-            true => format!("{}={MASKED}", &found[1]),
-            false => found[0].to_owned(),
-        }
+/// Where `text` has a value after a secret's name: `NAME=VALUE`, `--name VALUE`, `"name": "VALUE"` or `X-Name: VALUE`.
+pub fn named_values(text: &str) -> Vec<Range<usize>> {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r#"--([-[:word:]]+)[ =]|([[:alpha:]][-[:word:]]*)=|["']([-[:word:]]+)["']: *|(?-u:\b)([Xx]-[-[:word:]]+): *"#,
+        )
+    });
+    static VALUE: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"^(?:'([^'\n]*)'|"([^"\n]*)"|([^-[:space:],'"`][^[:space:],'"`]*))"#));
+    let value = |found: Captures| {
+        let name = found.iter().skip(1).flatten().next()?.as_str();
+        // Errors and logs are full of words like `key` and `pass`. Variables have them in capitals.
+        let is_variable = !name.contains(|c: char| c.is_ascii_lowercase());
+        let start = found.get_match().end();
+        let value = (is_credential_name(name) || (is_variable && is_secret_name(name)))
+            .then(|| VALUE.captures(&text[start..]))??;
+        value.iter().skip(1).flatten().next().map(|it| start + it.start()..start + it.end())
     };
-    ASSIGNMENT.replace_all(&text, replace).into_owned()
+    if may_have_secret_name(text) { NAME.captures_iter(text).filter_map(value).collect() } else { Vec::new() }
 }
 
 /// The password of each URL in `text`, decoded. A user with no password is taken for a token.

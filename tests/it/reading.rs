@@ -43,3 +43,14 @@ fn what_is_not_read_is_named() {
         "{said}"
     );
 }
+
+#[test]
+fn a_refusal_does_not_outlive_its_folder_in_a_merge_in_place() {
+    let workspace = with_files(&[("a/results.json", run_of("a", 1, [passed("v=1")]))]);
+    let write_shard = || workspace.gpuvet(&["report", "a", "--out", "shards/1"]).exits(0);
+    write_shard();
+    workspace.gpuvet(&["run", "absent.yaml", "--out", "shards/1"]).exits(2);
+    workspace.gpuvet(&["report", "shards", "--out", "shards"]).exits(3);
+    write_shard();
+    workspace.gpuvet(&["report", "shards", "--out", "shards"]).exits(0);
+}

@@ -62,6 +62,8 @@ commands:
     assert!(run.stderr.contains("DEBUG"), "{}", run.stderr);
 
     gpuvet(&["run", "m.yaml", "--checks", "command/passes", "--only", "key=two-zq7xw"]).exits(0);
+    let by_its_real_name = ["--only", "key=two-zq7xw", "--checks", "command/passes,command/fails-two-zq7xw"];
+    gpuvet(&[&["run", "m.yaml"], &by_its_real_name[..]].concat()).exits(1);
     gpuvet(&["run", "m.yaml", "--only", "key=other"]).exits(2);
     gpuvet(&["run", "m.yaml", "--var", "unused=typo-zq7xw"]).exits(2);
     gpuvet(&["run", "m.yaml", "--var", "no-name-zq7xw"]).exits(2);

@@ -32,7 +32,7 @@ fn only_keeps_the_other_cells_results_while_their_settings_stay_the_same() {
         assert_eq!((run.cell(1).0, &run.results["earlier_runs"][0]), (whole.cell(0).0, &whole.results["run"]));
         assert_eq!(run.results["run"]["only"][0], "fault=none");
         assert!(
-            run.stdout.contains("Left out by --only: 1 kept from before (failed).\n1 cell: 1 pass."),
+            run.stdout.contains("Besides what --only ran: 1 kept from before (failed).\n1 cell: 1 pass."),
             "{}",
             run.stdout
         );
@@ -45,6 +45,20 @@ fn only_keeps_the_other_cells_results_while_their_settings_stay_the_same() {
     assert!(changed.junit.contains(r#"failures="0" errors="0""#));
     assert!(workspace.gpuvet(&["report", "gpuvet-results"]).exits(3).stdout.contains("`--only` left it out"));
     workspace.gpuvet(&["report", "gpuvet-results", "--ignore-other-shards"]).exits(0);
+}
+
+#[test]
+fn only_replaces_a_cells_failure_as_merging_would() {
+    needs!(engine());
+    let (workspace, image) = (Workspace::new(), Root::glibc().stand_ins().import(&[]));
+    let again = |checks| workspace.run(&matrix(&image, ""), &["--only", "fault=wrong", "--checks", checks]);
+    workspace.run(&matrix(&image, ""), &CHECKS).exits(1);
+    assert_eq!(again("gemm/f64/odd").exits(0).verdicts(), ["pass", "fail", "pass"]);
+    workspace.gpuvet(&["report", "gpuvet-results"]).exits(1);
+    assert_eq!(workspace.files("gpuvet-results/cells").len(), 6);
+
+    assert_eq!(again("gemm/f32/odd,gemm/f64/odd").exits(1).verdicts(), ["fail", "pass"]);
+    assert_eq!(workspace.files("gpuvet-results/cells").len(), 4);
 }
 
 #[test]

@@ -127,7 +127,7 @@ fn command(entry: &Entry) -> Option<String> {
             let public = leaves(&entry.cell.vars).into_iter().filter(|(_, value)| !value.contains(MASKED));
             words.extend(public.flat_map(only));
         }
-        None if entry.cell.image.reference.is_empty() => return None,
+        None if crate::results::refusal::is_one(entry.cell) => return None,
         None if entry.cell.image.reference == "host" => words.extend(["check", "--host"].map(str::to_owned)),
         None => words.extend(["check".to_owned(), entry.cell.image.reference.clone()]),
     }
