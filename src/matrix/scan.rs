@@ -1,13 +1,11 @@
 //! Checks a file's text for input that the YAML parser handles badly or explains poorly.
 
 use std::collections::HashSet;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::regex;
 
 use super::error::{Place, Result};
 use super::limits::DEPTH;
-use super::template::regex;
 
 pub const NO_BREAK_SPACE: char = '\u{a0}';
 
@@ -36,10 +34,10 @@ pub fn check_brackets(text: &str, file: usize) -> Result<()> {
 
 /// The parser confuses an anchor that is defined again with the next new one, and gives its aliases the wrong value.
 pub fn check_anchors(text: &str, file: usize) -> Result<()> {
-    static MARK: LazyLock<Regex> = LazyLock::new(|| regex(r"(?:^|[ \t\[{,])(#.*|[&*][A-Za-z0-9_-]+)"));
+    let anchor_or_alias = regex!(r"(?:^|[ \t\[{,])(#.*|[&*][A-Za-z0-9_-]+)");
     let (mut defined, mut redefined) = (HashSet::new(), HashSet::new());
     for (index, line) in text.lines().enumerate().filter(|(_, line)| line.contains(['&', '*'])) {
-        for (_, [mark]) in MARK.captures_iter(line).map(|found| found.extract()) {
+        for (_, [mark]) in anchor_or_alias.captures_iter(line).map(|found| found.extract()) {
             match mark.split_at(1) {
                 ("&", name) if !defined.insert(name) => {
                     redefined.insert(name);

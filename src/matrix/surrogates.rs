@@ -4,26 +4,18 @@
 //! `\0d83d\0de80` instead. That comes back with two NULs from double quotes, and unchanged from anywhere else.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
-
-use super::template::regex;
-
-fn pair_after(mark: &str) -> Regex {
-    regex(&format!("{mark}([dD][89abAB][[:xdigit:]]{{2}}){mark}([dD][c-fC-F][[:xdigit:]]{{2}})"))
-}
+use regex::{Captures, regex};
 
 /// For a file's text, before it is parsed.
 pub fn hide(text: &str) -> Cow<'_, str> {
-    static PAIR: LazyLock<Regex> = LazyLock::new(|| pair_after(r"\\u"));
-    PAIR.replace_all(text, r"\0${1}\0${2}")
+    regex!(r"\\u([dD][89abAB][[:xdigit:]]{2})\\u([dD][c-fC-F][[:xdigit:]]{2})").replace_all(text, r"\0${1}\0${2}")
 }
 
 /// For each scalar that the parser gives back.
 pub fn restore(scalar: &str) -> Cow<'_, str> {
-    static PAIR: LazyLock<Regex> = LazyLock::new(|| pair_after(r"(?:\x00|\\0)"));
-    PAIR.replace_all(scalar, |pair: &Captures| {
+    let hidden = regex!(r"(?:\x00|\\0)([dD][89abAB][[:xdigit:]]{2})(?:\x00|\\0)([dD][c-fC-F][[:xdigit:]]{2})");
+    hidden.replace_all(scalar, |pair: &Captures| {
         let as_typed = format!(r"\u{}\u{}", &pair[1], &pair[2]);
         let is_escape = pair[0].starts_with('\0');
         if is_escape { serde_json::from_str(&format!("\"{as_typed}\"")).expect("a valid pair") } else { as_typed }

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
-use regex::{Captures, Regex};
+use regex::{Captures, regex};
 
 use super::error::{Place, Result, listing};
 use super::limits::{Budget, RENDERED_BYTES, TAG_BYTES, TEMPLATE_BYTES, TEMPLATE_STEPS};
@@ -50,19 +50,17 @@ impl<'a> Templates<'a> {
     }
 
     fn add(&mut self, text: &str) -> Result<HashSet<String>, Error> {
-        static SUBSCRIPT: LazyLock<Regex> = LazyLock::new(|| regex(r#"\bmatrix\[["']([^"']+)"#));
-        static TAG: LazyLock<Regex> = LazyLock::new(|| regex(r"(?s)\{\{.*?\}\}|\{%.*?%\}"));
         if text.len() > TEMPLATE_BYTES {
             return Err(invalid(format!("it is longer than {} KiB", TEMPLATE_BYTES >> 10)));
         }
-        if TAG.find_iter(text).any(|tag| tag.len() > TAG_BYTES) {
+        if regex!(r"(?s)\{\{.*?\}\}|\{%.*?%\}").find_iter(text).any(|tag| tag.len() > TAG_BYTES) {
             return Err(invalid(format!("an expression is longer than {TAG_BYTES} bytes; move part of it to `vars`")));
         }
         let source = from_github(text);
         self.environment.add_template_owned(text.to_owned(), source.to_string())?;
         let paths = self.environment.get_template(text)?.undeclared_variables(true);
         let named = paths.iter().filter_map(|path| path.strip_prefix("matrix.").unwrap_or(path).split('.').next());
-        let subscripted = SUBSCRIPT.captures_iter(&source).map(|found| found[1].to_owned());
+        let subscripted = regex!(r#"\bmatrix\[["']([^"']+)"#).captures_iter(&source).map(|found| found[1].to_owned());
         Ok(named.map(str::to_owned).chain(subscripted).collect())
     }
 
@@ -161,20 +159,15 @@ fn numbers(version: &str, wanted: std::ops::Range<usize>) -> Result<String, Erro
 
 /// Rewrites `${{ matrix.cuda-version }}`, where Jinja would see a subtraction, as `{{ matrix["cuda-version"] }}`.
 fn from_github(text: &str) -> Cow<'_, str> {
-    static EXPRESSION: LazyLock<Regex> = LazyLock::new(|| regex(r"(?s)\$(\{\{.*?\}\})"));
-    static PATH: LazyLock<Regex> = LazyLock::new(|| regex(r"\bmatrix((?:\.[A-Za-z0-9_]+(?:-[A-Za-z0-9_]+)*)+)"));
+    let expressions = regex!(r"(?s)\$(\{\{.*?\}\})");
+    let paths = regex!(r"\bmatrix((?:\.[A-Za-z0-9_]+(?:-[A-Za-z0-9_]+)*)+)");
     if !text.contains("${{") {
         return Cow::Borrowed(text);
     }
     let subscripts = |path: &Captures| {
         path[1].split('.').skip(1).fold("matrix".to_owned(), |so_far, name| format!("{so_far}[\"{name}\"]"))
     };
-    EXPRESSION.replace_all(text, |expression: &Captures| PATH.replace_all(&expression[1], subscripts).into_owned())
-}
-
-/// For a pattern in this program's own text.
-pub fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("a valid pattern")
+    expressions.replace_all(text, |expression: &Captures| paths.replace_all(&expression[1], subscripts).into_owned())
 }
 
 fn invalid(detail: String) -> Error {

@@ -4,18 +4,13 @@
 //! in for them: images tend to be stacked from a distribution, then CUDA, then the rest.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::regex;
 
 use super::ahead::Queued;
 use crate::engine::image::{Reference, Source};
 use crate::model::cell::Cell;
 use crate::model::library::Library;
-
-static DISTRIBUTION: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(ubuntu|debian|rockylinux|almalinux|centos|ubi|amzn)\d[\d.]*").expect("the pattern is valid")
-});
 
 /// Puts each image's cells together, and like images next to each other. Otherwise the matrix's order stands.
 pub fn by_shared_layers(queue: &mut [Queued<'_>]) {
@@ -42,9 +37,10 @@ fn traits(cell: &Cell) -> [String; 5] {
         other => other.map(Source::bases).unwrap_or_default(),
     };
     let names = foundation.join(" ");
+    let distribution = regex!(r"(ubuntu|debian|rockylinux|almalinux|centos|ubi|amzn)\d[\d.]*").find(&names);
     let cuda = cell.declared.iter().find(|it| it.subject == Library::Cuda.into());
     [
-        DISTRIBUTION.find(&names).map_or("", |it| it.as_str()).to_owned(),
+        distribution.map_or("", |it| it.as_str()).to_owned(),
         cuda.map(|it| it.requirement.to_string()).unwrap_or_default(),
         foundation.iter().map(|name| Reference::parse(name).repository()).collect(),
         names,

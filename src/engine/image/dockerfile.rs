@@ -3,24 +3,14 @@
 //! Mistakes in the Dockerfile are left for the builder to report.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
 
 use parse_dockerfile::{Flag, Instruction};
-use regex::{Captures, Regex};
+use regex::{Captures, regex};
 
 use crate::engine::own_platform;
 use crate::model::cell::Build;
 
 type Arguments = BTreeMap<String, String>;
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
-
-static HEREDOC: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?:^|\s)\d?<<-?["']?([A-Za-z_]\w*)"#));
-/// `$NAME`, or a `${NAME}` with no other inside it and perhaps an operator and its operand.
-static VARIABLE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"\$(?:(\w+)|\{(\w+)(?:(:?[-+?]|##?|%%?|//?)([^${}]*))?\})"));
 
 struct Stage {
     name: Option<String>,
@@ -68,11 +58,12 @@ fn is_reference(text: &str) -> bool {
 
 /// The parser knows a here-document only at the start of a command. It would read that of `RUN cat <<EOF` as instructions.
 fn without_heredocs(text: &str) -> String {
+    let heredoc = regex!(r#"(?:^|\s)\d?<<-?["']?([A-Za-z_]\w*)"#);
     let (mut kept, mut lines, mut ends) = (String::new(), text.lines(), Vec::new());
     while let Some(line) = lines.next() {
         kept += &format!("{}\n", line.replace("<<", ""));
         if !line.trim_start().starts_with('#') {
-            ends.extend(HEREDOC.captures_iter(line).map(|found| found[1].to_owned()));
+            ends.extend(heredoc.captures_iter(line).map(|found| found[1].to_owned()));
             for end in ends.extract_if(.., |_| !line.trim_end().ends_with('\\')) {
                 lines.clone().position(|line| line.trim() == end).and_then(|body| lines.nth(body));
             }
@@ -122,6 +113,8 @@ fn source_in(flag: &Flag<'_>) -> Option<String> {
 
 /// Fills variables in from the inside out, as a shell would, and drops quotes.
 fn expand(word: &str, arguments: &Arguments) -> String {
+    // `$NAME`, or a `${NAME}` with no other inside it and perhaps an operator and its operand.
+    let variable = regex!(r"\$(?:(\w+)|\{(\w+)(?:(:?[-+?]|##?|%%?|//?)([^${}]*))?\})");
     let fill = |found: &Captures<'_>| {
         let group = |index| found.get(index).map_or("", |it| it.as_str());
         let set = arguments.get(&[group(1), group(2)].concat()).map(String::as_str);
@@ -146,7 +139,7 @@ fn expand(word: &str, arguments: &Arguments) -> String {
         .to_owned()
     };
     // Bounded, since a value may name itself.
-    (0..4).fold(word.replace(['"', '\''], ""), |word, _| VARIABLE.replace_all(&word, fill).into_owned())
+    (0..4).fold(word.replace(['"', '\''], ""), |word, _| variable.replace_all(&word, fill).into_owned())
 }
 
 #[cfg(test)]

@@ -1,9 +1,8 @@
 //! Picks uv's wheel for this machine from the links of an index page or a folder.
 
 use std::env::consts::ARCH;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::regex;
 use url::Url;
 
 use super::OLDEST;
@@ -12,13 +11,10 @@ use crate::model::version::Version;
 /// The release that gpuvet was tested with. An index that lacks it gives its newest.
 const TESTED: [u64; 3] = [0, 13, 15];
 
-static ANCHOR: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?i)<a\s[^>]*?href\s*=\s*["']([^"']+)["'](?:"[^"]*"|[^>"])*>"#).expect("the pattern is valid")
-});
-
 /// The files that a page at `base` offers and has not yanked. Those on the same server get the page's credentials.
 pub fn on_page(html: &str, base: &Url, asked: &Url) -> Vec<Url> {
-    let anchors = ANCHOR.captures_iter(html).filter(|anchor| !anchor[0].contains("data-yanked"));
+    let anchor = regex!(r#"(?i)<a\s[^>]*?href\s*=\s*["']([^"']+)["'](?:"[^"]*"|[^>"])*>"#);
+    let anchors = anchor.captures_iter(html).filter(|anchor| !anchor[0].contains("data-yanked"));
     let mut links: Vec<_> = anchors.filter_map(|anchor| base.join(&anchor[1].replace("&amp;", "&")).ok()).collect();
     // A remote page must not make gpuvet read a local file.
     links.retain(|link| link.scheme() != "file" || base.scheme() == "file");

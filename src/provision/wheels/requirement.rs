@@ -1,23 +1,10 @@
 //! Splits a requirement into its name, extras, versions and marker. uv interprets the last two.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::regex;
 
 use crate::model::text::one_line;
 use crate::provision::ProvisionError;
 use crate::secrets::mask;
-
-/// Rejects options, paths and URLs, which would install files from outside the cell's indexes.
-static SHAPE: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r#"^([A-Za-z0-9][\w.-]*) *(?:\[([\w., -]*)\])? *([(<>=!~][\w.*+!<>=~,() -]*)?(;[\w.'"<>=!~() -]+)?$"#;
-    Regex::new(pattern).expect("the pattern is valid")
-});
-
-static LIBRARY: LazyLock<Regex> = LazyLock::new(|| {
-    let nvidia = "cuda-runtime|cuda-nvrtc|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvjitlink";
-    Regex::new(&format!("^(nvidia-({nvidia})(-cu[0-9]+)?|tensorrt.*-libs)$")).expect("the pattern is valid")
-});
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Wanted {
@@ -32,7 +19,11 @@ pub struct Wanted {
 
 impl Wanted {
     pub fn parse(text: &str) -> Result<Self, ProvisionError> {
-        let parts = SHAPE.captures(text.trim()).filter(|parts| !is_file_name(&parts[1]) && !text.contains(" -"));
+        // Rejects options, paths and URLs, which would install files from outside the cell's indexes.
+        let shape = regex!(
+            r#"^([A-Za-z0-9][\w.-]*) *(?:\[([\w., -]*)\])? *([(<>=!~][\w.*+!<>=~,() -]*)?(;[\w.'"<>=!~() -]+)?$"#
+        );
+        let parts = shape.captures(text.trim()).filter(|parts| !is_file_name(&parts[1]) && !text.contains(" -"));
         let parts = parts.ok_or_else(|| ProvisionError::BadRequirement { text: one_line(&mask(text)) })?;
         let part = |number| parts.get(number).map_or("", |part| part.as_str());
         Ok(Self {
@@ -57,7 +48,10 @@ impl Wanted {
 
     /// Whether it asks, whatever the Python, for one of NVIDIA's wheels that hold only native libraries.
     pub fn is_known_library(&self) -> bool {
-        LIBRARY.is_match(&self.name) && self.marker.is_empty()
+        let nvidia = regex!(
+            "^nvidia-(cuda-runtime|cuda-nvrtc|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvjitlink)(-cu[0-9]+)?$"
+        );
+        (nvidia.is_match(&self.name) || regex!("^tensorrt.*-libs$").is_match(&self.name)) && self.marker.is_empty()
     }
 
     pub fn line(&self) -> String {
