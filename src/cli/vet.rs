@@ -195,7 +195,7 @@ pub(super) fn execute(name: &str, mut cells: Vec<Cell>, flags: Flags, provenance
         let results = results.map_err(|error| {
             // Standard output may be on the same disk, and the folder's error is the one to tell.
             let _ = error.results.as_deref().map(summarise);
-            Failure::host(error)
+            Failure::host(chain(&error))
         })?;
         summarise(&results)?;
         Ok(signalled.unwrap_or(match results.cells[..cells.len()].iter().map(|cell| cell.verdict).min() {

@@ -30,7 +30,7 @@ pub fn declare(name: &str, value: &str) -> Result<(Subject, Option<Declaration>)
 
 fn parse(name: &str, value: &str) -> Result<(Subject, Option<Declaration>), String> {
     let subject = name.trim().parse()?;
-    Ok((subject, Declaration::parse(subject, value).map_err(|cause| format!("{subject}: {cause}"))?))
+    Ok((subject, Declaration::parse(subject, value).map_err(|why| format!("{subject}: {why}"))?))
 }
 
 /// Whether the value is `none` or `cpu`.
@@ -113,15 +113,14 @@ pub fn declarations(from_vars: &[VersionVariable], expect: Field, scope: &Scope)
         if declared.contains_key(subject) {
             continue;
         }
-        let refuse = |cause: String| {
+        let refuse = |why: String| {
             value.place.problem(format!(
-                "{cause}; say which version to check with `expect: {{{subject}: VERSION}}`, or `{{{subject}: none}}`"
+                "{why}; say which version to check with `expect: {{{subject}: VERSION}}`, or `{{{subject}: none}}`"
             ))
         };
         let parsed = value.as_text().ok_or_else(|| "a list is not a version".to_owned());
         let parsed = parsed.and_then(|text| Declaration::parse(*subject, text));
-        let parsed =
-            parsed.map_err(|cause| refuse(format!("the variable `{path}` declares {subject}, but {cause}")))?;
+        let parsed = parsed.map_err(|why| refuse(format!("the variable `{path}` declares {subject}, but {why}")))?;
         let Some(mut declaration) = parsed else { continue };
         scope.shared.budget.add_bytes(value.byte_size(), value.place)?;
         if let Some((other, earlier)) = by_variables.get(subject) {

@@ -67,8 +67,8 @@ pub struct Scope<'a> {
 
 impl Scope<'_> {
     /// A problem that names this cell, since other cells may not have it.
-    pub fn problem(&self, place: Place, cause: String) -> Problem {
-        place.problem(if self.id.is_empty() { cause } else { format!("{cause} (in the cell {})", self.id) })
+    pub fn problem(&self, place: Place, why: String) -> Problem {
+        place.problem(if self.id.is_empty() { why } else { format!("{why} (in the cell {})", self.id) })
     }
 
     pub fn text<'n>(&self, node: &'n Node) -> Result<Cow<'n, str>> {
@@ -83,7 +83,7 @@ impl Scope<'_> {
 
     /// Parses a scalar, without the space around it.
     pub fn parse<T>(&self, node: &Node, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T> {
-        parse(self.text(node)?.trim()).map_err(|cause| self.value_problem(node, cause))
+        parse(self.text(node)?.trim()).map_err(|why| self.value_problem(node, why))
     }
 
     /// Parses the field's value, if there is one.
@@ -97,15 +97,11 @@ impl Scope<'_> {
     }
 
     fn parse_named<T>(&self, node: &Node, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<T> {
-        self.parse(node, |text| parse(text).map_err(|cause| format!("{key}: {cause}")))
+        self.parse(node, |text| parse(text).map_err(|why| format!("{key}: {why}")))
     }
 
-    fn value_problem(&self, node: &Node, cause: String) -> Problem {
-        if node.as_text().is_some_and(is_template) {
-            self.problem(node.place, cause)
-        } else {
-            node.place.problem(cause)
-        }
+    fn value_problem(&self, node: &Node, why: String) -> Problem {
+        if node.as_text().is_some_and(is_template) { self.problem(node.place, why) } else { node.place.problem(why) }
     }
 
     pub fn glob(&self, node: &Node) -> Result<CheckGlob> {
@@ -116,7 +112,7 @@ impl Scope<'_> {
             return Ok(glob.clone());
         }
         self.shared.budget.add_steps(PATTERN_STEPS, node.place)?;
-        let glob = catalog::parse_glob(text).map_err(|cause| self.value_problem(node, cause))?;
+        let glob = catalog::parse_glob(text).map_err(|why| self.value_problem(node, why))?;
         self.shared.globs.borrow_mut().insert(text.to_owned(), glob.clone());
         Ok(glob)
     }
@@ -184,7 +180,7 @@ impl Scope<'_> {
                 met &= self.matches_all(value, &format!("{key}."), paths)?;
                 continue;
             }
-            let path = self.names.resolve(&key).map_err(|cause| place.problem(cause))?;
+            let path = self.names.resolve(&key).map_err(|why| place.problem(why))?;
             paths.push(path);
             let choices = if value.as_text().is_some() { std::slice::from_ref(value) } else { value.items() };
             self.shared.budget.add_steps(1 + choices.len(), *place)?;

@@ -14,7 +14,7 @@ pub fn select(cells: &[Cell], only: &[(String, String)]) -> Result<Vec<bool>, St
     let names = Names::of(vars());
     let mut wanted = BTreeMap::<_, Vec<_>>::new();
     for (key, value) in only {
-        wanted.entry(names.resolve(key).map_err(|cause| format!("--only: {cause}"))?).or_default().push(value);
+        wanted.entry(names.resolve(key).map_err(|why| format!("--only: {why}"))?).or_default().push(value);
     }
     let is_wanted = |vars| {
         let leaves = leaves(vars);

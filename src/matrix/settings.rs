@@ -19,8 +19,8 @@ pub fn cell(file: &File, from_vars: &[VersionVariable], scope: &Scope, name: &st
         Some(base) => base,
         None if !packages.requirements.is_empty() => Base::Minimal,
         None => {
-            let cause = "there is nothing to vet; give an `image`, a `build` or `packages`";
-            return Err(scope.problem(place, cause.to_owned()));
+            let why = "there is nothing to vet; give an `image`, a `build` or `packages`";
+            return Err(scope.problem(place, why.to_owned()));
         }
     };
     let id = match &base {
@@ -76,7 +76,7 @@ fn base(file: &File, secrets: &[String], scope: &Scope) -> Result<Option<Base>> 
 fn variable<T>(scope: &Scope, name: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>> {
     let Some(node) = scope.context.get(name) else { return Ok(None) };
     let text = node.as_text().ok_or_else(|| node.wrong_type(&format!("a single value for the variable `{name}`")))?;
-    parse(text.trim()).map(Some).map_err(|cause| node.place.problem(format!("{name}: {cause}")))
+    parse(text.trim()).map(Some).map_err(|why| node.place.problem(format!("{name}: {why}")))
 }
 
 fn packages(file: &File, scope: &Scope) -> Result<Packages> {
@@ -92,5 +92,5 @@ fn packages(file: &File, scope: &Scope) -> Result<Packages> {
 fn gpus(field: Field, scope: &Scope) -> Result<Option<GpuChoice>> {
     let Some(node) = field.get() else { return Ok(None) };
     let text = scope.list(field, parse_line)?.join(",");
-    GpuChoice::from_str(&text).map(Some).map_err(|cause| node.place.problem(format!("gpus: {cause}")))
+    GpuChoice::from_str(&text).map(Some).map_err(|why| node.place.problem(format!("gpus: {why}")))
 }

@@ -24,7 +24,7 @@ pub fn matrix<'a>(jobs: &'a [Entry], name: Option<&str>, place: Place) -> Result
             }
         }),
     };
-    let matrix = matrices[index.map_err(|cause| place.problem(cause))?];
+    let matrix = matrices[index.map_err(|why| place.problem(why))?];
     let mut parts = matrix.entries().unwrap_or_default().iter().map(|entry| &entry.value).chain([matrix]);
     match parts.find(|part| part.as_text().is_some_and(|text| text.contains("${{"))) {
         Some(computed) => Err(computed.place.problem(

@@ -145,8 +145,8 @@ struct ShapePass<'a> {
 }
 
 impl ShapePass<'_> {
-    fn refuse<T, E: de::Error>(&mut self, cause: String) -> Result<T, E> {
-        Err(E::custom(self.counts.refusal.insert(cause)))
+    fn refuse<T, E: de::Error>(&mut self, why: String) -> Result<T, E> {
+        Err(E::custom(self.counts.refusal.insert(why)))
     }
 
     fn count<E: de::Error>(&mut self, bytes: usize) -> Result<usize, E> {

@@ -59,10 +59,11 @@ pub struct Options {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot write the results to {}: {cause}", folder.display())]
+#[error("cannot write the results to {}", folder.display())]
 pub struct StoreError {
     folder: PathBuf,
-    cause: io::Error,
+    #[source]
+    source: io::Error,
     /// What the run had found, if it got as far as starting.
     pub results: Option<Box<Results>>,
 }
@@ -112,7 +113,7 @@ pub async fn run(
         stop: interrupt.child_token(),
         tell,
     };
-    let failed = |cause, results| StoreError { folder: options.out.clone(), cause, results };
+    let failed = |source, results| StoreError { folder: options.out.clone(), source, results };
     let spared: Vec<_> = cells.iter().filter(|it| options.earlier.needs(&options.out, it)).map(|it| &*it.id).collect();
     let mut store =
         Store::begin(&options.out, runner.planned(name, cells), &spared, render).map_err(|it| failed(it, None))?;
@@ -155,7 +156,7 @@ pub async fn run(
         let (results, written) = store.finish();
         match stored.and(written) {
             Ok(()) => Ok(results),
-            Err(cause) => Err(failed(cause, Some(results.into()))),
+            Err(source) => Err(failed(source, Some(results.into()))),
         }
     };
     let fetching = runner.stop.run_until_cancelled(runner.fetch_ahead(&lookahead));

@@ -59,7 +59,8 @@ impl Runner<'_> {
         let find = async {
             let engine = self.engine_for(cell).await.map_err(|error| refusal::of_engine(cell, error))?;
             adopt(engine, cell, result)?;
-            let image = refusal::require_images(engine)?.get(source, progress).await.map_err(refusal::of_image)?;
+            let image =
+                refusal::require_images(engine)?.get(source, progress).await.map_err(|it| refusal::of_image(&it))?;
             Ok(with_image(engine, image, cell, result))
         };
         let mut ready = self.unless_stopped(find).await?;
@@ -161,7 +162,7 @@ pub async fn minimal_image(
     progress: provision::Progress<'_>,
 ) -> Prepared<(String, ImageDetails)> {
     let recipe = minimal::Recipe::new(python).map_err(refusal::of_provision)?;
-    let image = images.get(Source::Minimal(&recipe), progress).await.map_err(|it| startup::no_image(&it.message))?;
+    let image = images.get(Source::Minimal(&recipe), progress).await.map_err(|it| startup::no_image(&chain(&it)))?;
     Ok((recipe.tag(), image))
 }
 

@@ -37,15 +37,15 @@ pub fn of_provision(error: ProvisionError) -> Refusal {
     Box::new(CheckResult { fix: Some(error.fix()), output: error.log().to_owned(), ..check(&mask(&chain(&error))) })
 }
 
-pub fn of_image(error: ImageError) -> Refusal {
+pub fn of_image(error: &ImageError) -> Refusal {
     let check = if error.fault == Fault::Build { startup::build_failed } else { startup::no_image };
-    with_fix(CheckResult { output: error.log, ..check(&error.message) }, error.fault.fix())
+    with_fix(CheckResult { output: error.log.clone(), ..check(&chain(error)) }, error.fault.fix())
 }
 
 pub fn record_release(released: &Released, result: &mut CellResult) {
     result.notes.extend_from_slice(&released.notes);
     if let Some(error) = &released.error {
-        result.checks.insert(0, *of_image(error.clone()));
+        result.checks.insert(0, *of_image(error));
         result.verdict = Verdict::Error;
     }
 }

@@ -31,17 +31,17 @@ pub struct Diagnosis {
     pub kind: FaultKind,
     blame: Blame,
     /// What the facts add to the failure's own words.
-    cause: Option<String>,
+    detail: Option<String>,
     fix: String,
 }
 
 impl Diagnosis {
     pub fn of(kind: FaultKind, blame: Blame) -> Self {
-        Self { kind, blame, cause: None, fix: kinds::fix(kind).to_owned() }
+        Self { kind, blame, detail: None, fix: kinds::fix(kind).to_owned() }
     }
 
-    pub fn caused_by(self, cause: impl Into<String>) -> Self {
-        Self { cause: Some(cause.into()), ..self }
+    pub fn caused_by(self, detail: impl Into<String>) -> Self {
+        Self { detail: Some(detail.into()), ..self }
     }
 
     pub fn fixed_by(self, fix: impl Into<String>) -> Self {
@@ -50,7 +50,7 @@ impl Diagnosis {
 
     pub fn result(self, id: &CheckId, message: &str) -> CheckResult {
         let status = if self.blame == Blame::Image { Status::Fail } else { Status::Error };
-        let message = self.cause.map_or_else(|| message.to_owned(), |cause| format!("{message}: {cause}"));
+        let message = self.detail.map_or_else(|| message.to_owned(), |detail| format!("{message}: {detail}"));
         CheckResult::new(id.clone(), status, message).because(self.kind, self.fix)
     }
 }
@@ -84,7 +84,7 @@ pub fn diagnose(
     let found = matches.iter().find_map(|found| {
         let diagnosis = evidence.weigh(found)?;
         // The line that gave the cause away is often in the output, not in the failure's own words.
-        let is_news = diagnosis.cause.is_none() && !message.contains(&found.line);
+        let is_news = diagnosis.detail.is_none() && !message.contains(&found.line);
         Some(if is_news { diagnosis.caused_by(quote(&found.line)) } else { diagnosis })
     });
     found.unwrap_or(otherwise)
@@ -200,8 +200,8 @@ impl Evidence<'_> {
 
     fn compat(&self) -> Option<Diagnosis> {
         let file = self.transcript.driver_file().filter(|file| file.iter().any(|part| part == "compat"))?;
-        let cause = format!("{} loads in place of the host's driver", file.display());
-        Some(Diagnosis::of(FaultKind::ForwardCompatLibcuda, Blame::Image).caused_by(cause))
+        let detail = format!("{} loads in place of the host's driver", file.display());
+        Some(Diagnosis::of(FaultKind::ForwardCompatLibcuda, Blame::Image).caused_by(detail))
     }
 
     fn driver_too_old(&self) -> Option<Diagnosis> {
@@ -210,21 +210,21 @@ impl Evidence<'_> {
             .into_iter()
             .filter_map(|it| self.transcript.loaded_for(self.id, it.into()));
         let newer = copies.find(|loaded| loaded.version.major() > driver.major())?;
-        let cause = format!(
+        let detail = format!(
             "{} is for CUDA {}, and the driver supports up to {driver}",
             newer.path.display(),
             newer.version.major()
         );
-        Some(Diagnosis::of(FaultKind::DriverTooOld, Blame::Image).caused_by(cause))
+        Some(Diagnosis::of(FaultKind::DriverTooOld, Blame::Image).caused_by(detail))
     }
 
     fn scarce_memory(&self) -> Option<Diagnosis> {
         let device = self.transcript.device().filter(|device| device.free_bytes < SCARCE_BYTES)?;
-        let cause = format!(
+        let detail = format!(
             "only {} of the GPU's {} MiB were free beforehand",
             device.free_bytes >> 20,
             device.total_bytes >> 20
         );
-        Some(Diagnosis::of(FaultKind::OutOfMemory, Blame::Host).caused_by(cause))
+        Some(Diagnosis::of(FaultKind::OutOfMemory, Blame::Host).caused_by(detail))
     }
 }

@@ -12,10 +12,8 @@ use indicatif::HumanBytes;
 
 use super::credentials::Credentials;
 use super::{Docker, disconnected, explain};
-use crate::engine::image::{Fault, FetchError, Found, ImageError, PullPolicy, Reference};
-use crate::error::chain;
+use crate::engine::image::{Fault, FetchError, Found, ImageError, Masked, PullPolicy, Reference};
 use crate::provision::Progress;
-use crate::secrets::mask;
 
 /// The pauses between attempts. The engine retries a layer by itself, and keeps those that it finished.
 const PAUSES: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(5)];
@@ -100,8 +98,7 @@ impl Docker {
             let pulled = self.pull_once(reference, credentials.login(registry), &mut watch).await;
             let Err(error) = pulled else { return Ok(()) };
             let fault = Fault::of_pull(&error);
-            // An engine quotes the registry's answer, and the signed URLs that it was sent to.
-            let cause = format!("{}{}", fault.headline(), mask(&chain(&error)));
+            let headline = fault.headline();
             let pause = PAUSES.get(attempts).filter(|_| fault.is_transient());
             attempts += 1;
             let Some(pause) = pause else {
@@ -110,9 +107,15 @@ impl Docker {
                     _ if attempts > 1 => format!(" (tried {attempts} times)"),
                     _ => String::new(),
                 };
-                return Err(fault.because(format!("cannot pull {reference}: {cause}{remark}")));
+                return Err(fault
+                    .because(format!("cannot pull {reference}{headline}"))
+                    .caused_by(Masked(error, remark)));
             };
-            progress(&format!("pulling {reference} again in {} s: {cause}", pause.as_secs()));
+            progress(&format!(
+                "pulling {reference} again in {} s{headline}: {}",
+                pause.as_secs(),
+                Masked(error, String::new())
+            ));
             tokio::time::sleep(*pause).await;
         }
     }

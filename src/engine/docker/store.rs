@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 use super::Docker;
 use super::build::working_name;
 use super::prune::lock;
-use crate::engine::image::{Fault, Found, ImageError, ImageStore, Released, Source};
+use crate::engine::image::{Fault, Found, ImageStore, Released, Source};
 use crate::engine::{EngineError, Task};
 use crate::model::cell::Cell;
 use crate::model::results::Verdict;
@@ -128,7 +128,7 @@ impl Docker {
         };
         for base in &self.slots.get(source).bases {
             let found = Box::pin(self.get_unless_full(Source::Registry(base), progress)).await;
-            found.map_err(|it| ImageError { message: format!("no base image to build on: {}", it.message), ..it })?;
+            found.map_err(|it| it.fault.because("no base image to build on").caused_by(it))?;
         }
         self.build(build, progress).await
     }

@@ -1,9 +1,11 @@
 //! Why an image could not be fetched, diagnosed from the engine's words.
 
+use std::error::Error;
 use std::time::Duration;
 
 use crate::engine::EngineError;
 use crate::error::{Cause, cause, chain};
+use crate::secrets::mask;
 
 /// Why one attempt at a pull or a build gave no image.
 #[derive(Debug, thiserror::Error)]
@@ -27,14 +29,31 @@ impl From<EngineError> for FetchError {
 }
 
 /// The diagnosis that each of an image's cells reports.
-#[derive(Clone)]
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
 pub struct ImageError {
     pub fault: Fault,
-    /// The whole chain of causes.
-    pub message: String,
+    message: String,
+    #[source]
+    source: Option<Cause>,
     /// The end of a build's log.
     pub log: String,
 }
+
+impl ImageError {
+    pub fn with_log(self, log: String) -> Self {
+        Self { log, ..self }
+    }
+
+    pub fn caused_by(self, source: impl Error + Send + Sync + 'static) -> Self {
+        Self { source: Some(cause(source)), ..self }
+    }
+}
+
+/// Shows an error with its secrets masked, and then a remark. An engine quotes build steps and signed URLs.
+#[derive(Debug, thiserror::Error)]
+#[error("{}{}", mask(&chain(&self.0)), self.1)]
+pub struct Masked(pub FetchError, pub String);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
@@ -115,7 +134,7 @@ fn says(text: &str, phrases: &[&str]) -> bool {
 
 impl Fault {
     pub fn because(self, message: impl Into<String>) -> ImageError {
-        ImageError { fault: self, message: message.into(), log: String::new() }
+        ImageError { fault: self, message: message.into(), source: None, log: String::new() }
     }
 
     pub fn of_pull(error: &FetchError) -> Self {
@@ -152,15 +171,15 @@ impl Fault {
         matches!(self, Self::RateLimited | Self::Network | Self::Stalled | Self::Engine)
     }
 
-    /// What goes before the engine's own words.
+    /// What goes between the action that failed and the engine's own words.
     pub fn headline(self) -> &'static str {
         match self {
-            Self::NoSuchTag => "no such tag: ",
-            Self::NoAccess => "no access: ",
-            Self::RateLimited => "rate limited: ",
-            Self::WrongPlatform => "wrong platform: ",
-            Self::DiskFull => "the engine's disk is full: ",
-            Self::OutOfMemory => "a step was killed: ",
+            Self::NoSuchTag => ": no such tag",
+            Self::NoAccess => ": no access",
+            Self::RateLimited => ": rate limited",
+            Self::WrongPlatform => ": wrong platform",
+            Self::DiskFull => ": the engine's disk is full",
+            Self::OutOfMemory => ": a step was killed",
             _ => "",
         }
     }
@@ -186,8 +205,12 @@ impl Fault {
 
 impl From<EngineError> for ImageError {
     fn from(error: EngineError) -> Self {
-        let message = chain(&error);
-        if says(&message, DISK_FULL) { Fault::DiskFull } else { Fault::Engine }.because(message)
+        let fault = if says(&chain(&error), DISK_FULL) { Fault::DiskFull } else { Fault::Engine };
+        let source = match &error {
+            EngineError::Unreachable { source, .. } | EngineError::Operation { source, .. } => Some(source.clone()),
+            EngineError::NoGpu(_) | EngineError::Start(_) => None,
+        };
+        Self { source, ..fault.because(error.to_string()) }
     }
 }
 

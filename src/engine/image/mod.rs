@@ -12,7 +12,7 @@ use crate::model::results::Verdict;
 use crate::provision::Progress;
 use crate::provision::minimal::Recipe;
 pub use dockerfile::base_images;
-pub use error::{Fault, FetchError, ImageError};
+pub use error::{Fault, FetchError, ImageError, Masked};
 pub use reference::Reference;
 
 pub trait ImageStore {

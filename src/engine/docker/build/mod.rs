@@ -20,9 +20,9 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{Docker, Product, spec};
-use crate::engine::image::{Fault, FetchError, Found, ImageError};
+use crate::engine::image::{Fault, FetchError, Found, Masked};
 use crate::engine::secret_values;
-use crate::error::{cause, chain};
+use crate::error::cause;
 use crate::model::cell::Build;
 use crate::model::text::shorten;
 use crate::model::version::Version;
@@ -57,7 +57,7 @@ impl Docker {
         build.args.iter().for_each(|(name, value)| secrets::inspect_variable(name, value));
         tracing::debug!(tag, "building an image");
         progress(&format!("building {tag}"));
-        let unreadable = |error: io::Error| Fault::Context.because(format!("cannot build {tag}: {error}"));
+        let unreadable = |error: io::Error| Fault::Context.because(format!("cannot build {tag}")).caused_by(error);
         let context = Context::list(build).await.map_err(unreadable)?;
         let dockerfile = context.dockerfile.clone();
         let (archive, packing) = context.pack();
@@ -77,8 +77,8 @@ impl Docker {
             Err(error) => {
                 log.output("\n");
                 let fault = Fault::of_build(&error, &log.since_last_step());
-                let message = format!("cannot build {tag}: {}{}", fault.headline(), mask(&chain(&error)));
-                Err(ImageError { log: log.masked_end(), ..fault.because(message) })
+                let failed = fault.because(format!("cannot build {tag}{}", fault.headline()));
+                Err(failed.caused_by(Masked(error, String::new())).with_log(log.masked_end()))
             }
         }
     }
