@@ -2,7 +2,7 @@
 //!
 //! A row is a key's name, its schema and its description. The list gives "The default is ..." a column of its own.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use strum::VariantArray;
 
 use super::node::{Field, Mapping, Node};
@@ -12,9 +12,6 @@ use super::schema::{
 };
 use crate::model::cell::{Entrypoint, Suite};
 use crate::model::fault::FaultKind;
-
-/// The key by which any entry of a list applies to only some cells.
-pub const WHERE: &str = "where";
 
 /// Makes a struct of each table, with a [`Field`] for each key. A key that nothing reads does not compile.
 macro_rules! mappings {
@@ -139,6 +136,18 @@ mappings! {
     Secret requires(name) {
         name: scalar(), "The name of a variable in gpuvet's environment.";
     }
+}
+
+/// The JSON Schema of a whole file.
+pub fn schema() -> Value {
+    let mut file = File::schema();
+    file["$schema"] = json!("http://json-schema.org/draft-07/schema#");
+    file["title"] = json!("gpuvet matrix");
+    file["patternProperties"] = json!({
+        "^x-": {"description": "Not read. A place for YAML anchors."},
+        "^\\$schema$": {"description": "Not read. Tells an editor where this schema is."},
+    });
+    file
 }
 
 /// Top-level keys that are not read: `x-*` holds anchors, and `$schema` is for editors.

@@ -7,6 +7,9 @@ use super::limits::VALUE_OVERHEAD;
 use crate::model::cell::Vars;
 use crate::model::text::shorten;
 
+/// The key by which any entry of a list applies to only some cells.
+pub const WHERE: &str = "where";
+
 /// Cheap to clone.
 #[derive(Debug, Clone)]
 pub struct Node {
@@ -132,7 +135,7 @@ impl Entry {
     }
 }
 
-/// One of the tables in [`super::keys`].
+/// One of the tables in `keys.rs`.
 pub trait Mapping<'a>: Sized {
     const KEYS: &'static [&'static str];
 

@@ -4,20 +4,8 @@ use std::fmt::Display;
 
 use serde_json::{Map, Value, json};
 
-use super::keys::{File, WHERE};
-use super::node::Mapping;
+use super::node::WHERE;
 use crate::model::component::Subject;
-
-pub fn schema() -> Value {
-    let mut file = File::schema();
-    file["$schema"] = json!("http://json-schema.org/draft-07/schema#");
-    file["title"] = json!("gpuvet matrix");
-    file["patternProperties"] = json!({
-        "^x-": {"description": "Not read. A place for YAML anchors."},
-        "^\\$schema$": {"description": "Not read. Tells an editor where this schema is."},
-    });
-    file
-}
 
 /// A mapping with only these keys, each given by its name, its schema and its description.
 pub fn object<const N: usize>(keys: [(&str, Value, &str); N], required: &[&str]) -> Value {

@@ -6,9 +6,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use super::error::{Place, Problem, Result};
-use super::keys::WHERE;
 use super::limits::{Budget, VALUE_OVERHEAD};
-use super::node::{Entry, Field, Mapping, Node};
+use super::node::{Entry, Field, Mapping, Node, WHERE};
 use super::template::{Context, Templates, is_template};
 use super::variables::{Leaf, Names, has_value, values_of};
 use crate::model::catalog;

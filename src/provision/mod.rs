@@ -4,6 +4,8 @@ pub mod cache;
 mod error;
 #[cfg(test)]
 pub mod fixtures;
+#[cfg(test)]
+mod lab;
 pub mod minimal;
 pub mod python;
 mod settings;

@@ -6,9 +6,6 @@ use std::path::Path;
 
 use regex::Regex;
 
-/// The folders of `src` in which no import circle is allowed.
-const FOLDERS: [&str; 4] = ["engine", "model", "probe", "runner"];
-
 /// Pairs of sibling modules, where the first or a module inside it imports from the second.
 fn imports_between_siblings(file: &Path) -> Vec<(String, String)> {
     let relative = file.strip_prefix(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).unwrap().with_extension("");
@@ -33,7 +30,7 @@ fn imports_between_siblings(file: &Path) -> Vec<(String, String)> {
 #[test]
 fn sibling_modules_do_not_import_each_other_in_a_circle() {
     let root = glob::Pattern::escape(env!("CARGO_MANIFEST_DIR"));
-    let files = FOLDERS.iter().flat_map(|folder| glob::glob(&format!("{root}/src/{folder}/**/*.rs")).unwrap());
+    let files = glob::glob(&format!("{root}/src/**/*.rs")).unwrap();
     let mut imports: BTreeSet<_> = files.flat_map(|file| imports_between_siblings(&file.unwrap())).collect();
     assert!(imports.contains(&("probe/schedule".to_owned(), "probe/checks".to_owned())));
     // A module in a circle both imports and is imported, so removing all the others leaves only circles.

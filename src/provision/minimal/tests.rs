@@ -3,7 +3,8 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::*;
-use crate::provision::fixtures::{Lab, quiet, write};
+use crate::provision::fixtures::{quiet, write};
+use crate::provision::lab::Lab;
 use crate::provision::python;
 
 fn unpacked(recipe: &Recipe) -> TempDir {

@@ -116,7 +116,8 @@ async fn describe(shell: &Shell, executable: &Path) -> Option<Interpreter> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::provision::fixtures::{Lab, quiet};
+    use crate::provision::fixtures::quiet;
+    use crate::provision::lab::Lab;
 
     #[tokio::test]
     async fn a_virtual_environment_leads_to_its_base() {

@@ -5,8 +5,24 @@ mod sources;
 mod storing;
 
 use super::*;
+use crate::model::version::Version;
 use crate::provision::cache::entries;
-use crate::provision::fixtures::{Index, Lab, Mode, wheel, wheel_of, write};
+use crate::provision::fixtures::{Index, Mode, quiet, wheel, wheel_of, write};
+use crate::provision::lab::Lab;
+
+impl Lab {
+    /// As a run of its own.
+    async fn install(&self, requirements: &[&str]) -> Result<Installed, ProvisionError> {
+        self.install_with(&Installer::default(), requirements).await
+    }
+
+    async fn install_with(&self, installer: &Installer, requirements: &[&str]) -> Result<Installed, ProvisionError> {
+        let requirements = requirements.iter().map(|text| (*text).to_owned()).collect();
+        let packages = Packages { requirements, extra_indexes: self.extra_indexes.clone() };
+        let target = Target { glibc: Version::new(&[2, 28]), python: Version::new(&[3, 12]) };
+        installer.install(&self.shell, &self.cache, &packages, &target, &quiet).await
+    }
+}
 
 fn listed(installed: &Installed) -> Vec<String> {
     installed.versions.iter().map(|(name, version)| format!("{name} {version}")).collect()
