@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::{Exit, Failure, Outcome, block_on, key_and_value, print};
-use crate::engine::image::{PullPolicy, Retention};
+use crate::engine::image::{ImageOptions, PullPolicy, Retention};
 use crate::error::chain;
 use crate::model::catalog::parse_glob;
 use crate::model::cell::{Cell, GpuChoice, Suite};
@@ -166,9 +166,7 @@ pub(super) fn execute(name: &str, mut cells: Vec<Cell>, flags: Flags, provenance
         jobs,
         checks,
         skip,
-        pull,
-        retention,
-        stall_timeout,
+        images: ImageOptions { pull, retention, stall_timeout },
         warnings,
         fail_fast,
         provenance,

@@ -1,7 +1,5 @@
 //! How many cells run at once, and how much of a GPU each one claims.
 
-use std::sync::atomic::Ordering;
-
 use super::Runner;
 use crate::engine::Machine;
 use crate::engine::gpu::{Claim, Lease, candidates};
@@ -28,7 +26,7 @@ impl Runner<'_> {
             return Machine::this_one().cores;
         };
         let engine = self.engine_for(cell).await.unwrap_or(&*self.host);
-        default_jobs(engine.info().machine, candidates(&cell.gpus, engine).len(), self.options.retention).max(1)
+        default_jobs(engine.info().machine, candidates(&cell.gpus, engine).len(), self.options.images.retention).max(1)
     }
 
     /// What a cell asks for at its first try.
@@ -43,7 +41,7 @@ impl Runner<'_> {
 
     /// How many others a cell should expect beside it.
     pub(super) fn concurrency(&self, lease: &Lease, claim: Claim, gpus: usize) -> Concurrency {
-        let at_once = self.jobs.min(self.unfinished.load(Ordering::Relaxed)).max(1);
+        let at_once = self.jobs.min(self.unfinished.get()).max(1);
         let spread = at_once.div_ceil(gpus.max(1));
         let on_gpu = match claim {
             Claim::Alone => return Concurrency::default(),

@@ -18,14 +18,12 @@ mod sweep;
 use std::io;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 
 use futures_util::StreamExt;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::image::{ImageDetails, ImageOptions, ImageStore, PullPolicy, Retention, Source};
+use crate::engine::image::{ImageDetails, ImageOptions, ImageStore, Retention, Source};
 use crate::engine::{self, Engine, EngineError};
 use crate::model::cell::{Base, Cell};
 use crate::model::check_id::CheckGlob;
@@ -48,10 +46,7 @@ pub struct Options {
     pub jobs: Option<NonZeroUsize>,
     pub checks: Vec<CheckGlob>,
     pub skip: Vec<CheckGlob>,
-    pub pull: PullPolicy,
-    pub retention: Retention,
-    /// How long a pull, a build or the engine itself may be silent.
-    pub stall_timeout: Duration,
+    pub images: ImageOptions,
     pub warnings: Warnings,
     pub fail_fast: bool,
     pub provenance: Provenance,
@@ -79,7 +74,7 @@ struct Runner<'a> {
     wheels: Installer,
     /// The most cells that run at once.
     jobs: usize,
-    unfinished: AtomicUsize,
+    unfinished: std::cell::Cell<usize>,
     devices: Memo<Device>,
     surveys: Memo<Environment>,
     minimal_images: Memo<(String, ImageDetails)>,
@@ -115,12 +110,11 @@ pub async fn run(
     };
     let failed = |source, results| StoreError { folder: options.out.clone(), source, results };
     let spared: Vec<_> = cells.iter().filter(|it| options.earlier.needs(&options.out, it)).map(|it| &*it.id).collect();
-    let mut store =
-        Store::begin(&options.out, runner.planned(name, cells), &spared, render).map_err(|it| failed(it, None))?;
+    let mut store = Store::begin(&options.out, runner.planned(name), &spared, render).map_err(|it| failed(it, None))?;
 
     runner.jobs = runner.stop.run_until_cancelled(runner.choose_jobs()).await.unwrap_or(1);
     let mut queue: Vec<_> = cells.iter().enumerate().collect();
-    if options.retention == Retention::Prune {
+    if options.images.retention == Retention::Prune {
         order::by_shared_layers(&mut queue);
     }
     let lookahead = Lookahead::new(&queue);
@@ -168,7 +162,7 @@ pub async fn run(
 }
 
 impl Runner<'_> {
-    fn planned(&self, name: &str, cells: &[Cell]) -> Results {
+    fn planned(&self, name: &str) -> Results {
         let run = Run {
             id: self.id.clone(),
             gpuvet: env!("CARGO_PKG_VERSION").to_owned(),
@@ -178,7 +172,7 @@ impl Runner<'_> {
             strict: self.options.warnings == Warnings::Fail,
             ..Run::default()
         };
-        let cells = cells.iter().map(|cell| CellResult::not_run(cell, &self.id)).collect();
+        let cells = self.cells.iter().map(|cell| CellResult::not_run(cell, &self.id)).collect();
         self.options.provenance.stamp(Results {
             format: FORMAT,
             name: name.to_owned(),
@@ -191,7 +185,7 @@ impl Runner<'_> {
     /// Vets a cell unless the run has stopped. Either way it releases its image before the next cell starts.
     async fn vet_and_release(&self, index: usize, cell: &Cell) -> Option<(CellResult, String)> {
         let mut outcome = if self.stop.is_cancelled() { None } else { self.vet(index, cell).await };
-        self.unfinished.fetch_sub(1, Ordering::Relaxed);
+        self.unfinished.update(|count| count - 1);
         if let (Some(source), Some(images)) = (Source::of(&cell.base), self.images_if_connected()) {
             let verdict = outcome.as_ref().map_or(Verdict::Error, |(result, _)| result.verdict);
             let released = images.release(source, verdict).await;
@@ -205,8 +199,7 @@ impl Runner<'_> {
         if cell.base == Base::Host {
             return Ok(&*self.host);
         }
-        let Options { pull, retention, stall_timeout, .. } = *self.options;
-        let connect = || engine::connect(ImageOptions { pull, retention, stall_timeout }, self.cells);
+        let connect = || engine::connect(self.options.images, self.cells);
         self.containers.get_or_init(connect).await.as_deref()
     }
 

@@ -1,9 +1,9 @@
 //! Removes what a run added to the engine, and nothing that was there before.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
-use std::sync::{Mutex, PoisonError};
 
-use tokio::sync::{MutexGuard, OnceCell};
+use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 use super::Docker;
 use crate::engine::EngineError;
@@ -15,11 +15,11 @@ pub struct Pruner {
     /// The ids of the images that were there before the first pull or build.
     before: OnceCell<HashSet<String>>,
     /// In full, the names that this run may remove.
-    claimed: Mutex<HashSet<String>>,
+    claimed: RefCell<HashSet<String>>,
     /// Claimed names that no cell needs any more. One waits here while a cell uses its image by another name.
-    due: tokio::sync::Mutex<Vec<String>>,
+    due: Mutex<Vec<String>>,
     /// The records of BuildKit's cache before the run's first build. A build holds the lock, so none is trimmed under it.
-    pub cache: tokio::sync::Mutex<Option<HashSet<String>>>,
+    pub cache: Mutex<Option<HashSet<String>>>,
 }
 
 fn in_full(name: &str) -> String {
@@ -30,12 +30,12 @@ impl Pruner {
     /// Marks a name for removal. It is called before a pull or build, so one that is cut off as it ends is covered too.
     pub async fn claim(&self, docker: &Docker, name: &str) -> Result<(), EngineError> {
         self.before.get_or_try_init(|| docker.image_ids()).await?;
-        lock(&self.claimed).insert(in_full(name));
+        self.claimed.borrow_mut().insert(in_full(name));
         Ok(())
     }
 
     pub fn has_claimed(&self, name: &str) -> bool {
-        lock(&self.claimed).contains(&in_full(name))
+        self.claimed.borrow().contains(&in_full(name))
     }
 
     /// Removes those of `unused` that were claimed, and says what it could not. `in_use` gives ids.
@@ -46,7 +46,7 @@ impl Pruner {
         in_use: impl Fn() -> HashSet<String>,
     ) -> Vec<String> {
         let mut due = self.due.lock().await;
-        due.extend(unused.into_iter().filter(|name| lock(&self.claimed).remove(&in_full(name))));
+        due.extend(unused.into_iter().filter(|name| self.claimed.borrow_mut().remove(&in_full(name))));
         // An image that is named by its digest can go once its tags have.
         due.sort_by_key(|name| name.contains('@'));
         let mut notes = Vec::new();
@@ -85,8 +85,4 @@ impl Pruner {
         }
         cache
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

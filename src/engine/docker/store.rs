@@ -1,14 +1,13 @@
 //! Counts the users of each image, so that it is fetched once, and tagged or pruned after its last cell.
 
+use std::cell::{self, RefCell};
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::rc::Rc;
 
 use tokio::sync::OnceCell;
 
 use super::Docker;
 use super::build::working_name;
-use super::prune::lock;
 use crate::engine::image::{Fault, Found, ImageStore, Released, Source};
 use crate::engine::{EngineError, Task};
 use crate::model::cell::Cell;
@@ -20,17 +19,17 @@ use crate::provision::Progress;
 struct Slot {
     found: OnceCell<Found>,
     /// The cells and builds that have yet to finish with it.
-    users: AtomicUsize,
+    users: cell::Cell<usize>,
     /// The images that its Dockerfile draws on.
     bases: Vec<String>,
     /// Whether one of its cells has failed, ended in error or not run.
-    rejected: AtomicBool,
+    rejected: cell::Cell<bool>,
 }
 
 impl Slot {
     /// Says whether that was its last user. If so, a fetch that is under way has ended and no other will start.
     async fn remove_user(&self) -> bool {
-        let last = self.users.fetch_sub(1, Ordering::SeqCst) == 1;
+        let last = self.users.replace(self.users.get().saturating_sub(1)) == 1;
         if last {
             self.found.get_or_init(async || Err(Fault::Engine.because("the image is no longer needed"))).await;
         }
@@ -39,7 +38,7 @@ impl Slot {
 }
 
 #[derive(Default)]
-pub struct Slots(Mutex<HashMap<String, Arc<Slot>>>);
+pub struct Slots(RefCell<HashMap<String, Rc<Slot>>>);
 
 impl Slots {
     pub fn for_cells(cells: &[Cell]) -> Self {
@@ -50,19 +49,19 @@ impl Slots {
 
     fn reserve(&self, source: Source<'_>) {
         let slot = self.get(source);
-        if slot.users.fetch_add(1, Ordering::SeqCst) == 0 {
+        if slot.users.replace(slot.users.get() + 1) == 0 {
             slot.bases.iter().for_each(|base| self.reserve(Source::Registry(base)));
         }
     }
 
-    fn get(&self, source: Source<'_>) -> Arc<Slot> {
-        let new = || Arc::new(Slot { bases: source.bases(), ..Slot::default() });
-        lock(&self.0).entry(source.key()).or_insert_with(new).clone()
+    fn get(&self, source: Source<'_>) -> Rc<Slot> {
+        let new = || Rc::new(Slot { bases: source.bases(), ..Slot::default() });
+        self.0.borrow_mut().entry(source.key()).or_insert_with(new).clone()
     }
 
     fn ids_in_use(&self) -> HashSet<String> {
-        let slots = lock(&self.0);
-        let wanted = slots.values().filter(|slot| slot.users.load(Ordering::SeqCst) > 0);
+        let slots = self.0.borrow();
+        let wanted = slots.values().filter(|slot| slot.users.get() > 0);
         wanted.filter_map(|slot| Some(slot.found.get()?.as_ref().ok()?.id.clone())).collect()
     }
 }
@@ -80,12 +79,12 @@ impl ImageStore for Docker {
         Box::pin(async move {
             let (slot, mut released) = (self.slots.get(source), Released::default());
             let is_rejected = verdict <= Verdict::Error;
-            slot.rejected.fetch_or(is_rejected, Ordering::SeqCst);
+            slot.rejected.update(|before| before || is_rejected);
             let is_last = slot.remove_user().await;
             if let (Source::Build(build), Some(Ok(image))) = (source, slot.found.get()) {
                 if is_rejected {
                     released.notes.extend(self.tag_note(build, &image.id));
-                } else if is_last && !slot.rejected.load(Ordering::SeqCst) {
+                } else if is_last && !slot.rejected.get() {
                     released.error = self.move_tag(build, &image.id).await.err();
                 }
             }
