@@ -28,13 +28,6 @@ pub enum LogError {
     Other(#[from] io::Error),
 }
 
-/// Where a line is.
-pub struct Location {
-    /// Its file's name, if the log is an archive.
-    pub file: Option<String>,
-    pub line: u64,
-}
-
 /// What a log turned out to hold.
 #[derive(Debug, Default)]
 pub struct Contents {
@@ -46,10 +39,10 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// Finds a line by the number that [`read`] gave it.
-    pub fn locate(&self, number: u64) -> Location {
+    /// For a number that [`read`] gave: the file's name, if the log is an archive, and the line in that file.
+    pub fn locate(&self, number: u64) -> (Option<String>, u64) {
         let (file, before) = self.text_files.iter().rfind(|(_, before)| *before < number).cloned().unwrap_or_default();
-        Location { file, line: number - before }
+        (file, number - before)
     }
 }
 

@@ -67,7 +67,7 @@ fn diagnose(log: &Path) -> Result<Vec<Explanation>, LogError> {
     let mut explanations = Vec::<Explanation>::new();
     for found in scanner.finish() {
         if explanations.iter().all(|it| it.kind != found.kind) {
-            let logs::Location { file, line } = contents.locate(found.number);
+            let (file, line) = contents.locate(found.number);
             let evidence = Evidence { file: file.as_deref().map(mask), line, text: quote(&found) };
             explanations.push(explain(found.kind, Some(evidence)));
         }

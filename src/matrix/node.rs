@@ -70,10 +70,8 @@ impl Node {
     }
 
     pub fn get(&self, key: &str) -> Option<&Node> {
-        match &self.kind {
-            Kind::Map(entries) => find(entries, key),
-            _ => None,
-        }
+        let Kind::Map(entries) = &self.kind else { return None };
+        find(entries, key)
     }
 
     /// Every text in this node, at any depth.

@@ -1,7 +1,5 @@
 //! Reads the file's top-level keys into one cell.
 
-use std::str::FromStr;
-
 use super::declared::{self, VersionVariable};
 use super::error::{Place, Result};
 use super::keys::{File, Import, Secret};
@@ -92,5 +90,5 @@ fn packages(file: &File, scope: &Scope) -> Result<Packages> {
 fn gpus(field: Field, scope: &Scope) -> Result<Option<GpuChoice>> {
     let Some(node) = field.get() else { return Ok(None) };
     let text = scope.list(field, parse_line)?.join(",");
-    GpuChoice::from_str(&text).map(Some).map_err(|why| node.place.problem(format!("gpus: {why}")))
+    text.parse().map(Some).map_err(|why| node.place.problem(format!("gpus: {why}")))
 }

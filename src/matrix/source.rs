@@ -1,7 +1,7 @@
 //! Reads files as editors save them, and keeps their text so that a problem can be given its line.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytes;
@@ -25,8 +25,10 @@ impl Sources {
     /// Parses a file. One that cannot be read is a problem of the place that names it.
     pub fn read(&mut self, path: &Path, named_at: Place) -> Result<Node> {
         let name = if named_at == Place::Arguments { Path::new("the file") } else { path }.display();
-        let bytes =
-            read_bounded(path).map_err(|error| named_at.problem(format!("cannot read {name}")).caused_by(error))?;
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| DecodeReaderBytes::new(file).take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|error| named_at.problem(format!("cannot read {name}")).caused_by(error))?;
         let file = self.0.len();
         let whole = Place::File { file, line: None };
         self.0.push(Source { path: path.to_owned(), text: String::new() });
@@ -50,12 +52,6 @@ impl Sources {
         };
         Origin { file: file.to_owned(), line }
     }
-}
-
-fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    DecodeReaderBytes::new(File::open(path)?).take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 /// The text, with `\n` for every line end.

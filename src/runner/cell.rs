@@ -38,10 +38,7 @@ impl Runner<'_> {
             Ok(ready) => ready,
             // Being stopped is no reason to write over a result that the next run could carry over.
             Err(_) if self.stop.is_cancelled() && self.options.earlier.needs(&self.options.out, cell) => return None,
-            Err(check) => {
-                let Try { result, log, .. } = refused(*check, result);
-                return Some((result, log));
-            }
+            Err(check) => return Some(refused(*check, result)),
         };
         result.inputs = self.inputs(cell, &ready);
         if let Some(reused) = self.reuse(cell, &ready, &result).await {
@@ -58,9 +55,10 @@ impl Runner<'_> {
                 (self.tell)(Progress::Retrying { index, why: &retry.note });
                 result.seconds = first.result.seconds;
                 let second = self.try_once(index, cell, &ready, result.clone(), Claim::Alone).await;
-                let mut second = second.unwrap_or_else(|| refused(startup::stopped(), result));
-                retry.conclude(&mut second.result);
-                return Some((second.result, format!("{}\nThe first try:\n{}", second.log, first.log)));
+                let (mut second, log) =
+                    second.map_or_else(|| refused(startup::stopped(), result), |it| (it.result, it.log));
+                retry.conclude(&mut second);
+                return Some((second, format!("{log}\nThe first try:\n{}", first.log)));
             }
         }
         Some((first.result, first.log))
@@ -136,9 +134,10 @@ fn add_time(seconds: f64, more: Duration) -> f64 {
     ((seconds + more.as_secs_f64()) * 1000.0).round() / 1000.0
 }
 
-fn refused(check: CheckResult, mut result: CellResult) -> Try {
+fn refused(check: CheckResult, mut result: CellResult) -> (CellResult, String) {
     verdict::refuse(check, &mut result);
-    Try { log: log(&result, None), result, crowding: Crowding::Alone }
+    let log = log(&result, None);
+    (result, log)
 }
 
 fn record_start(cell: &Cell, ready: &Ready<'_>, attempt: &Attempt, result: &mut CellResult) {

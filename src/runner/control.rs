@@ -31,13 +31,8 @@ pub async fn run(engine: &dyn Engine, gpus: GpuRequest<'_>, run_id: &str, stop: 
     match attempt.await {
         Ok(attempt) => {
             result.host.gpu_injection = attempt.injection;
-            verdict::judge(
-                &cell,
-                &attempt.transcript,
-                &attempt.ending,
-                verdict::Asked { checks: &[], warnings: Warnings::Allowed },
-                &mut result,
-            );
+            let asked = verdict::Asked { checks: &[], warnings: Warnings::Allowed };
+            verdict::judge(&cell, &attempt.transcript, &attempt.ending, asked, &mut result);
             // The minimal image is meant to hold nothing.
             result.checks.retain(|check| matches!(check.id.group(), Some(Group::Driver | Group::Cell)));
         }

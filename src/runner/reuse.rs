@@ -50,11 +50,9 @@ impl Earlier {
 
     /// Whether `out` holds a result of the cell that may yet be carried over.
     pub(super) fn needs(&self, out: &Path, cell: &Cell) -> bool {
-        self.by_id.contains_key(&cell.id) && out.canonicalize().is_ok_and(|out| self.is_in(&out))
-    }
-
-    fn is_in(&self, out: &Path) -> bool {
-        self.folder.canonicalize().is_ok_and(|own| own.starts_with(out) || out.starts_with(own))
+        let overlaps =
+            |out: PathBuf| self.folder.canonicalize().is_ok_and(|own| own.starts_with(&out) || out.starts_with(own));
+        self.by_id.contains_key(&cell.id) && out.canonicalize().is_ok_and(overlaps)
     }
 }
 

@@ -33,14 +33,9 @@ pub fn objection(
     }
     subject.framework?;
     if let Some(pin) = pin(cell, resolved, subject.component).as_ref().filter(unmet) {
+        let fix = "This combination was not tested. Use a build of the framework that does not bring its own copy.";
         let result = mismatch(id, loaded, format!("`packages` pins {}", pin.requirement));
-        return Some(CheckResult {
-            fix: Some(
-                "This combination was not tested. Use a build of the framework that does not bring its own copy."
-                    .to_owned(),
-            ),
-            ..result
-        });
+        return Some(result.because(FaultKind::VersionMismatch, fix));
     }
     // A framework may bring its own copy on purpose, and declaring that copy says so.
     let general = declared(subject.component.into()).filter(|_| own.is_none()).filter(unmet)?;

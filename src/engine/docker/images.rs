@@ -10,7 +10,7 @@ use super::{Docker, during, status_of};
 use crate::engine::EngineError;
 use crate::engine::image::{Fault, Found, ImageDetails, Reference};
 use crate::provision::Progress;
-use crate::provision::minimal::Recipe;
+use crate::provision::minimal::{ENV, Recipe};
 use crate::secrets;
 
 /// Marks an image that gpuvet assembled, with its tag as the value.
@@ -60,9 +60,8 @@ impl Docker {
         debug!(tag, "assembling an image");
         progress(&format!("assembling {tag}"));
         let mut archive = Vec::new();
-        recipe.write_tar(&mut archive).map_err(|error| EngineError::during(format!("assemble {tag}"), error))?;
-        let changes =
-            recipe.env().into_iter().map(|it| format!("ENV {it}")).chain([format!("LABEL {MINIMAL_LABEL}={tag}")]);
+        recipe.tree.write_tar(&mut archive).map_err(|error| EngineError::during(format!("assemble {tag}"), error))?;
+        let changes = ENV.iter().map(|it| format!("ENV {it}")).chain([format!("LABEL {MINIMAL_LABEL}={tag}")]);
         // bollard cannot send the parameter more than once, and the engine reads it as lines of a Dockerfile.
         let changes = vec![changes.collect::<Vec<_>>().join("\n")];
         let options = CreateImageOptions {

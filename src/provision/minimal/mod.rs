@@ -6,7 +6,6 @@ mod tests;
 pub mod tree;
 
 use std::env::consts::ARCH;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 pub use self::loader::glibc;
@@ -17,6 +16,10 @@ use super::error::IoContext;
 use super::python::Interpreter;
 use super::{ProvisionError, digest};
 use crate::model::cell::Base;
+
+/// The image's variables.
+pub const ENV: [&str; 3] =
+    ["PATH=/usr/local/bin:/usr/bin:/bin", "HOME=/tmp", "NVIDIA_DRIVER_CAPABILITIES=compute,utility"];
 
 const GLIBC: &str = "glibc (`libc6` or `glibc`)";
 /// Each with what to install where it is missing.
@@ -46,7 +49,7 @@ const NOT_STDLIB: [&str; 5] = ["site-packages", "dist-packages", "sitecustomize.
 
 #[derive(Debug)]
 pub struct Recipe {
-    tree: Tree,
+    pub tree: Tree,
     /// The folder of this machine's libc, which its loader searches without being told.
     library_dir: PathBuf,
     /// Keeps a Python that lies in the cache there until it has been copied.
@@ -62,18 +65,7 @@ impl Recipe {
 
     /// Changes when any file that goes in does.
     pub fn tag(&self) -> String {
-        format!("{}:{}", Base::Minimal.reference(), digest(&format!("{:?}\n{}", self.env(), self.tree.describe())))
-    }
-
-    /// Writes the root filesystem, as `docker import` takes it.
-    pub fn write_tar(&self, out: impl Write) -> io::Result<()> {
-        self.tree.write_tar(out)
-    }
-
-    /// The image's variables, as `NAME=value`.
-    pub fn env(&self) -> Vec<String> {
-        let path = "PATH=/usr/local/bin:/usr/bin:/bin";
-        [path, "HOME=/tmp", "NVIDIA_DRIVER_CAPABILITIES=compute,utility"].map(str::to_owned).into()
+        format!("{}:{}", Base::Minimal.reference(), digest(&format!("{ENV:?}\n{}", self.tree.describe())))
     }
 
     fn from_libraries(system: &Libraries, python: Option<&Interpreter>) -> Result<Self, ProvisionError> {

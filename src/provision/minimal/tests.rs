@@ -9,7 +9,7 @@ use crate::provision::python;
 
 fn unpacked(recipe: &Recipe) -> TempDir {
     let (root, mut archive) = (TempDir::new().unwrap(), Vec::new());
-    recipe.write_tar(&mut archive).unwrap();
+    recipe.tree.write_tar(&mut archive).unwrap();
     tar::Archive::new(archive.as_slice()).unpack(root.path()).unwrap();
     root
 }

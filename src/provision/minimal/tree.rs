@@ -1,7 +1,6 @@
 //! A root filesystem as a list of entries, to be described or written as a tar archive.
 
 use std::collections::BTreeMap;
-use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -62,16 +61,14 @@ impl Tree {
 
     /// Text that changes whenever the contents would.
     pub fn describe(&self) -> String {
-        let mut text = String::new();
-        for (path, entry) in self.0.iter().filter(|(path, _)| !path.iter().any(|part| part == "__pycache__")) {
-            let _ = match entry {
-                Entry::Copy { source, stamp } => writeln!(text, "{path:?} from {source:?} {stamp:?}"),
-                other => writeln!(text, "{path:?} {other:?}"),
-            };
-        }
-        text
+        let line = |(path, entry): (&PathBuf, &Entry)| match entry {
+            Entry::Copy { source, stamp } => format!("{path:?} from {source:?} {stamp:?}\n"),
+            other => format!("{path:?} {other:?}\n"),
+        };
+        self.0.iter().filter(|(path, _)| !path.iter().any(|part| part == "__pycache__")).map(line).collect()
     }
 
+    /// Writes the root filesystem, as `docker import` takes it.
     pub fn write_tar(&self, out: impl Write) -> io::Result<()> {
         let mut archive = Builder::new(out);
         for (path, entry) in &self.0 {

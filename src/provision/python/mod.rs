@@ -45,10 +45,7 @@ pub async fn find(
     let hold = cache.hold().await?;
     let python = match first_fitting(shell, in_cache(cache), wanted).await {
         Some(python) => python,
-        None => {
-            let writer = cache.writer(progress).await?;
-            cached_or_installed(&Uv::find(shell, &writer, progress).await?, wanted).await?
-        }
+        None => cached_or_installed(&Uv::find(shell, &cache.writer(progress).await?, progress).await?, wanted).await?,
     };
     Ok(Interpreter { _hold: Some(hold), ..python })
 }

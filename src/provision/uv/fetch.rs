@@ -95,16 +95,15 @@ async fn get(settings: &Settings, url: &Url) -> Result<Reply, Cause> {
         let response = response.error_for_status()?;
         Ok(Reply::Body(response.url().clone(), response.bytes().await?.into()))
     };
-    let mut attempt = 1;
-    loop {
+    for attempt in 1..ATTEMPTS {
         match once().await {
-            Err(error) if attempt < ATTEMPTS && !error.status().is_some_and(|it| it.is_client_error()) => {
-                tokio::time::sleep(Duration::from_millis(500) * attempt).await;
-                attempt += 1;
+            Err(error) if !error.status().is_some_and(|it| it.is_client_error()) => {
+                tokio::time::sleep(Duration::from_millis(500) * attempt).await
             }
             outcome => return outcome.map_err(cause),
         }
     }
+    once().await.map_err(cause)
 }
 
 fn client(settings: &Settings) -> Result<Client, Cause> {

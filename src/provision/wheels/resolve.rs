@@ -14,13 +14,11 @@ pub struct Resolution {
 }
 
 pub async fn resolve(pip: Pip<'_>, wanted: &[Wanted]) -> Result<Resolution, ProvisionError> {
-    let conflict = match pip.compile(wanted, &[]).await {
-        Ok(pins) => return Ok(Resolution { pins, overrides: Vec::new() }),
-        Err(error) if error.is_cells_fault() => error,
-        Err(error) => return Err(error),
+    let resolved = match pip.compile(wanted, &[]).await {
+        Err(error) if error.is_cells_fault() && wanted.iter().any(Wanted::is_pin) => with_overrides(pip, wanted).await,
+        outcome => outcome.map(|pins| Resolution { pins, overrides: Vec::new() }),
     };
-    let overridden = if wanted.iter().any(Wanted::is_pin) { with_overrides(pip, wanted).await } else { Err(conflict) };
-    match overridden {
+    match resolved {
         Err(error) if error.is_cells_fault() => {
             // The cell is to blame only if every source was searched.
             check_access(pip, wanted).await?;

@@ -36,8 +36,10 @@ pub fn all() -> &'static [Rule] {
     RULES
 }
 
-fn compile(patterns: impl Iterator<Item = String>) -> RegexSet {
-    let filled = patterns.map(|it| PHRASES.iter().fold(it, |pattern, (name, phrase)| pattern.replace(name, phrase)));
+fn compile(patterns: impl IntoIterator<Item = impl ToString>) -> RegexSet {
+    let filled = patterns
+        .into_iter()
+        .map(|it| PHRASES.iter().fold(it.to_string(), |pattern, (name, phrase)| pattern.replace(name, phrase)));
     // Over bytes' worth of ASCII classes, a set this large is many times quicker to build than with Unicode's.
     let ascii = filled.map(|it| it.replace(r"\b", r"(?-u:\b)").replace(r"\w", "[[:word:]]").replace(r"\d", "[0-9]"));
     RegexSetBuilder::new(ascii)
@@ -49,7 +51,7 @@ fn compile(patterns: impl Iterator<Item = String>) -> RegexSet {
 }
 
 static SET: LazyLock<RegexSet> = LazyLock::new(|| compile(RULES.iter().map(|rule| rule.patterns.join("|"))));
-static HARMLESS_SET: LazyLock<RegexSet> = LazyLock::new(|| compile(HARMLESS.iter().map(|it| (*it).to_owned())));
+static HARMLESS_SET: LazyLock<RegexSet> = LazyLock::new(|| compile(HARMLESS));
 
 #[derive(Debug, Clone)]
 pub struct Match {
@@ -88,7 +90,7 @@ impl Scanner {
 
 /// The first line that says that the GPU itself is busy or faulty.
 pub fn host_trouble(text: &str) -> Option<&str> {
-    static SET: LazyLock<RegexSet> = LazyLock::new(|| compile(HOST_TROUBLE.iter().map(|it| (*it).to_owned())));
+    static SET: LazyLock<RegexSet> = LazyLock::new(|| compile(HOST_TROUBLE));
     text.lines().find(|line| SET.is_match(line)).map(str::trim)
 }
 

@@ -8,7 +8,6 @@ use futures_util::Stream;
 use tokio::sync::mpsc;
 
 use super::ignore::Ignore;
-use crate::model::cell::Build;
 use crate::provision::cache::Cache;
 use crate::results::folder::{CELLS, RESULTS, is_own_file};
 
@@ -30,12 +29,8 @@ fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
 }
 
 impl Context {
-    pub async fn list(build: &Build) -> io::Result<Self> {
-        let (root, dockerfile) = (build.context.clone(), build.dockerfile.clone());
-        tokio::task::spawn_blocking(move || Self::of(&root, &dockerfile)).await?
-    }
-
-    fn of(root: &Path, dockerfile: &Path) -> io::Result<Self> {
+    /// Lists the files. It blocks.
+    pub fn of(root: &Path, dockerfile: &Path) -> io::Result<Self> {
         let files = [dockerfile.with_added_extension("dockerignore"), root.join(".dockerignore")];
         let ignore = match files.iter().find(|file| file.exists()) {
             Some(file) => fs::read_to_string(file).and_then(|text| Ignore::parse(&text)).map_err(at(file))?,

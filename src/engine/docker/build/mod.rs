@@ -58,7 +58,9 @@ impl Docker {
         tracing::debug!(tag, "building an image");
         progress(&format!("building {tag}"));
         let unreadable = |error: io::Error| Fault::Context.because(format!("cannot build {tag}")).caused_by(error);
-        let context = Context::list(build).await.map_err(unreadable)?;
+        let (root, dockerfile) = (build.context.clone(), build.dockerfile.clone());
+        let listed = tokio::task::spawn_blocking(move || Context::of(&root, &dockerfile)).await;
+        let context = listed.map_err(io::Error::from).flatten().map_err(unreadable)?;
         let dockerfile = context.dockerfile.clone();
         let (archive, packing) = context.pack();
         let mut log = Log::default();
