@@ -1,4 +1,4 @@
-//! Reads a log as people hand it over: with colours and progress bars, in UTF-16, or in an archive.
+//! Reads a log in the forms that users have: with colours and progress bars, in UTF-16, or in an archive.
 
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read, Seek};
 

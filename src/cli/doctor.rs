@@ -16,7 +16,7 @@ use crate::verdict::startup;
 use crate::{engine, report, runner};
 
 /// One CUDA image, or the quickstart's wheels with room to unpack them.
-const ROOMY_BYTES: u64 = 10 << 30;
+const ENOUGH_FREE_BYTES: u64 = 10 << 30;
 
 pub(super) fn execute() -> Outcome {
     block_on(async {
@@ -59,7 +59,7 @@ fn disk(id: &str, folder: &Path) -> Option<CheckResult> {
     let space = folder.ancestors().find_map(|existing| rustix::fs::statvfs(existing).ok())?;
     let free = space.f_bavail * space.f_frsize;
     let message = format!("{} GiB free for {}", free >> 30, folder.display());
-    Some(match free < ROOMY_BYTES {
+    Some(match free < ENOUGH_FREE_BYTES {
         true => line(id, Status::Warn, message)
             .because(FaultKind::ImageUnavailable, "Make room: one CUDA image takes 5 to 30 GB."),
         false => line(id, Status::Pass, message),

@@ -38,7 +38,7 @@ pub fn nvidia_hardware() -> Option<String> {
     is_loaded.then(|| "NVIDIA's driver is loaded".to_owned())
 }
 
-/// Says so, if `program` is on the PATH.
+/// A sentence saying that `program` is on the PATH, if it is.
 pub fn on_path(program: &str) -> Option<String> {
     let is_there = env::split_paths(&env::var_os("PATH")?).any(|folder| folder.join(program).is_file());
     is_there.then(|| format!("{program} is on the PATH"))

@@ -19,7 +19,7 @@ pub use error::ProvisionError;
 /// Takes short lines for a person who is waiting, such as `downloading nvidia-cudnn-cu12 (544 MiB)`.
 pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 
-/// A name for whatever `description` describes.
+/// A short hash, for use as a name.
 fn digest(description: &str) -> String {
     sha256(description)[..24].to_owned()
 }

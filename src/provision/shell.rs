@@ -33,7 +33,7 @@ impl Shell {
         self.vars.get(OsStr::new(name)).filter(|value| !value.is_empty()).map(|value| self.cwd.join(value))
     }
 
-    /// An XDG folder. The specification has a relative value ignored.
+    /// An XDG folder. A relative value is ignored, as the specification says.
     pub fn xdg_dir(&self, name: &str, under_home: &str) -> Option<PathBuf> {
         let named = self.var(name).map(PathBuf::from).filter(|dir| dir.is_absolute());
         named.or_else(|| Some(self.path("HOME")?.join(under_home)))

@@ -18,7 +18,7 @@ const EVIDENCE: [(&str, Fact); 7] = [
 pub fn render(table: &Table) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
     let mut write = |fields: Vec<String>| {
-        writer.write_record(fields.iter().map(|field| defuse(field))).expect("the rows are of one length, in memory");
+        writer.write_record(fields.iter().map(|field| escape(field))).expect("the rows are of one length, in memory");
     };
     let titles = table.column_titles();
     let evidence = titles.iter().flat_map(|title| EVIDENCE.map(|(name, _)| format!("{title}: {name}")));
@@ -41,7 +41,7 @@ fn causes(table: &Table, entry: &Entry) -> String {
 }
 
 /// A spreadsheet runs a field that starts like a formula, and a CI runner obeys a line that starts with `::`.
-fn defuse(field: &str) -> String {
+fn escape(field: &str) -> String {
     let field = inline(field);
     if field.starts_with(['=', '+', '-', '@', ':']) { format!("'{field}") } else { field }
 }

@@ -14,7 +14,7 @@ pub fn render(table: &Table) -> String {
     [heading(table), grid(table), legend(table), causes(table), evidence(table)].concat()
 }
 
-/// At most `bytes` long. The evidence goes first, and then as many lines as must.
+/// At most `bytes` long. If it is too long, the evidence is dropped, and then lines from the end.
 pub fn render_within(table: &Table, bytes: usize) -> String {
     let whole = render(table);
     if whole.len() <= bytes {
@@ -98,7 +98,7 @@ fn grid(table: &Table) -> String {
     text
 }
 
-/// Results that share a place in the grid are counted, never blended.
+/// Results that share a place in the grid are counted by outcome, never merged into one.
 fn slot(entries: &[Entry]) -> String {
     if entries.is_empty() {
         return format!("{} {}", marked(State::NotTested), State::NotTested.label());
@@ -121,7 +121,7 @@ fn legend(table: &Table) -> String {
 
 fn causes(table: &Table) -> String {
     let item = |(cause, number): (&Cause, usize)| {
-        let gloss = match cause.first.status {
+        let status = match cause.first.status {
             Status::Error => "error, ",
             Status::Warn => "warning, ",
             Status::KnownFailure => "known, ",
@@ -129,7 +129,7 @@ fn causes(table: &Table) -> String {
         };
         let fix = cause.first.fix.as_ref().map(|fix| format!(" *Fix:* {}", prose(fix))).unwrap_or_default();
         format!(
-            "{number}. **{}** ({gloss}{}; {}): {}.{fix}\n",
+            "{number}. **{}** ({status}{}; {}): {}.{fix}\n",
             cause.kind(),
             counted(cause.entries.len(), "result"),
             escape(&cause.check_list()),

@@ -47,10 +47,10 @@ impl Runner<'_> {
                 let _ = started.wait_for(|started| *started > lookahead.firsts[earlier].0).await;
             }
             let Ok(engine) = self.engine_for(cell).await else { return };
-            // It shows once its cell is waiting for it.
+            // Progress is shown only once the image's cell has started.
             let progress = |step: &str| {
                 if *lookahead.started.borrow() > position {
-                    (self.tell)(Progress::Preparing { index, step });
+                    (self.report)(Progress::Preparing { index, step });
                 }
             };
             if let (Ok(()), Some(images)) = (refusal::check_support(engine, cell), engine.images()) {

@@ -43,7 +43,7 @@ pub async fn run(
     let through = Launch { entrypoint: Entrypoint::Image, ..launch.clone() };
     let said = match once(engine, &through, ENTRYPOINT_TIMEOUT.min(limit / 2), stop, watch).await {
         Ok(attempt) if never_reached_the_probe(&attempt) && !stop.is_cancelled() => attempt.output,
-        // The entrypoint may not even exist. Where a rule knows the refusal, it is about the GPU instead.
+        // The entrypoint may not even exist. An error about the GPU is not the entrypoint's fault.
         Err(EngineError::Start(text)) if startup::gpu_fault(&text).is_none() => text,
         other => return other,
     };
@@ -53,7 +53,7 @@ pub async fn run(
     Ok(direct)
 }
 
-/// A killed entrypoint might have reached it. Bypassing that one would vet an environment that users never have.
+/// An entrypoint that was killed might have run the probe later. Bypassing it would vet an environment that users never have.
 fn never_reached_the_probe(attempt: &Attempt) -> bool {
     let killed = matches!(attempt.ending, Ending::Exited { code: Some(code), .. } if KILLED.contains(&code));
     !attempt.transcript.has_started() && !killed

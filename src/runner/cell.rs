@@ -27,16 +27,16 @@ struct Try {
 }
 
 impl Runner<'_> {
-    /// The cell's result, and its log. Nothing, if the run stopped while the cell was waiting for room.
+    /// The cell's result, and its log. `None` if the run stopped before the cell could start.
     pub(super) async fn vet(&self, index: usize, cell: &Cell) -> Option<(CellResult, String)> {
-        (self.tell)(Progress::Started { index, id: &cell.id });
+        (self.report)(Progress::Started { index, id: &cell.id });
         let start = Instant::now();
         let mut result = CellResult::not_run(cell, &self.id);
         let prepared = self.prepare(index, cell, &mut result).await;
         result.seconds = add_time(0.0, start.elapsed());
         let ready = match prepared {
             Ok(ready) => ready,
-            // Being stopped is no reason to write over a result that the next run could carry over.
+            // A stopped run must not overwrite a result that the next run could reuse.
             Err(_) if self.stop.is_cancelled() && self.options.earlier.needs(&self.options.out, cell) => return None,
             Err(check) => return Some(refused(*check, result)),
         };
@@ -48,11 +48,11 @@ impl Runner<'_> {
         let mut first = self.try_once(index, cell, &ready, result.clone(), self.claim(cell)).await?;
         match retry::review(&first.result, first.crowding) {
             Review::Final => {}
-            Review::FinalThough(note) => first.result.notes.push(note),
-            // The first try of a stopped run says more than no try would, unless it blames the image.
+            Review::FinalWithNote(note) => first.result.notes.push(note),
+            // A stopped run cannot try again. It keeps a first try that ended in error, but not one that failed.
             Review::Retry(_) if self.stop.is_cancelled() && first.result.verdict == Verdict::Error => {}
             Review::Retry(retry) => {
-                (self.tell)(Progress::Retrying { index, why: &retry.note });
+                (self.report)(Progress::Retrying { index, why: &retry.note });
                 result.seconds = first.result.seconds;
                 let second = self.try_once(index, cell, &ready, result.clone(), Claim::Alone).await;
                 let (mut second, log) =
@@ -110,16 +110,16 @@ impl Runner<'_> {
         launch: &Launch<'_>,
         lease: &Lease,
     ) -> Result<Attempt, EngineError> {
-        let (wanted, heard) = watch::channel(None);
+        let (wanted, requests) = watch::channel(None);
         let watch = |it: &Transcript| {
             wanted.send_if_modified(|known| mem::replace(known, it.gpu_lock.clone()) != it.gpu_lock);
             it.device().inspect(|device| lease.measured(device));
-            (self.tell)(Progress::Checking { index, done: it.observations.len(), total: it.announced.len() })
+            (self.report)(Progress::Checking { index, done: it.observations.len(), total: it.announced.len() })
         };
         let lock = lease.lock();
         let mut attempt = tokio::select! {
             attempt = attempt::run(engine, launch, &self.stop, &watch) => attempt?,
-            never = gpu::lock::serve(&lock, heard, &launch.lock_granted) => match never {},
+            never = gpu::lock::serve(&lock, requests, &launch.lock_granted) => match never {},
         };
         if launch.image.is_some() && attempt.transcript.calls_for_a_control() {
             let control = control::run(engine, launch.gpus, &self.id, &self.stop).await;

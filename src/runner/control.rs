@@ -1,4 +1,4 @@
-//! The control run: the driver's checks on the minimal image, which tells a broken host from a broken image.
+//! The control run: the `driver` checks on the minimal image, which tells a broken host from a broken image.
 
 use tokio_util::sync::CancellationToken;
 

@@ -14,7 +14,7 @@ use crate::model::cell::{Cell, GpuChoice, Mount};
 const MOST_MOUNTED_FILES: usize = 10_000;
 
 impl Runner<'_> {
-    /// Nothing, where gpuvet could not tell that an input had changed.
+    /// `None` if an input could change without gpuvet noticing.
     pub(super) fn inputs(&self, cell: &Cell, ready: &Ready<'_>) -> Option<String> {
         let image = ready.image.as_ref()?;
         let mounts = &cell.container.mounts;
@@ -36,7 +36,7 @@ impl Runner<'_> {
     }
 }
 
-/// The name, size and times of each file. Nothing for a volume, or for what cannot be listed.
+/// The name, size and times of each file. `None` for a volume, or for what cannot be listed.
 fn mounted(mounts: &[Mount]) -> Option<String> {
     let root = |mount: &Mount| mount.source.starts_with('/').then(|| fs::canonicalize(&mount.source).ok())?;
     let mut pending: Vec<PathBuf> = mounts.iter().map(root).collect::<Option<_>>()?;

@@ -26,7 +26,7 @@ impl<'a> Ready<'a> {
     /// A launch of all the cell's checks.
     pub fn launch(&'a self, cell: &'a Cell, gpus: GpuRequest<'a>, run_id: &'a str) -> Launch<'a> {
         let plan = Plan {
-            // Nothing in the image can know it beforehand.
+            // Random, so that no program in the image can print a line that passes for an event.
             token: format!("gpuvet-{:032x}", fastrand::u128(..)),
             gpu: if gpus == GpuRequest::None { GpuUse::Off } else { GpuUse::Required },
             search: self.search,

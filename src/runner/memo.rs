@@ -1,4 +1,4 @@
-//! Answers that cost a process or a container, asked once in a run however many cells want them.
+//! Caches answers that take a process or a container to find, so that a run finds each only once.
 
 use std::cell::RefCell;
 use std::collections::HashMap;

@@ -76,11 +76,11 @@ struct Runner<'a> {
     jobs: usize,
     unfinished: std::cell::Cell<usize>,
     devices: Memo<Device>,
-    surveys: Memo<Environment>,
+    environments: Memo<Environment>,
     minimal_images: Memo<(String, ImageDetails)>,
     pythons: Memo<crate::provision::python::Interpreter>,
     stop: CancellationToken,
-    tell: &'a (dyn Fn(Progress<'_>) + Sync),
+    report: &'a (dyn Fn(Progress<'_>) + Sync),
 }
 
 /// Vets `cells`. Cancelling `interrupt` ends the running ones and starts no more; the results folder is whole either way.
@@ -89,7 +89,7 @@ pub async fn run(
     cells: &[Cell],
     options: &Options,
     render: Render,
-    tell: &(dyn Fn(Progress<'_>) + Sync),
+    report: &(dyn Fn(Progress<'_>) + Sync),
     interrupt: &CancellationToken,
 ) -> Result<Results, StoreError> {
     let mut runner = Runner {
@@ -102,15 +102,17 @@ pub async fn run(
         jobs: 1,
         unfinished: cells.len().into(),
         devices: Memo::default(),
-        surveys: Memo::default(),
+        environments: Memo::default(),
         minimal_images: Memo::default(),
         pythons: Memo::default(),
         stop: interrupt.child_token(),
-        tell,
+        report,
     };
     let failed = |source, results| StoreError { folder: options.out.clone(), source, results };
-    let spared: Vec<_> = cells.iter().filter(|it| options.earlier.needs(&options.out, it)).map(|it| &*it.id).collect();
-    let mut store = Store::begin(&options.out, runner.planned(name), &spared, render).map_err(|it| failed(it, None))?;
+    let kept_for_reuse: Vec<_> =
+        cells.iter().filter(|it| options.earlier.needs(&options.out, it)).map(|it| &*it.id).collect();
+    let mut store =
+        Store::begin(&options.out, runner.planned(name), &kept_for_reuse, render).map_err(|it| failed(it, None))?;
 
     runner.jobs = runner.stop.run_until_cancelled(runner.choose_jobs()).await.unwrap_or(1);
     let mut queue: Vec<_> = cells.iter().enumerate().collect();
@@ -133,7 +135,7 @@ pub async fn run(
                     let Some((index, outcome)) = next else { break };
                     let Some((result, log)) = outcome else { continue };
                     let added = store.add(index, result.clone(), &log);
-                    tell(Progress::Finished { index, result: &result });
+                    report(Progress::Finished { index, result: &result });
                     if options.fail_fast && result.verdict <= Verdict::Error {
                         runner.stop.cancel();
                     }

@@ -19,30 +19,30 @@ pub fn by_shared_layers(queue: &mut [Queued<'_>]) {
     let key = |cell: &Cell| Source::of(&cell.base).map(Source::key);
     for (_, cell) in queue.iter() {
         places.entry(key(cell)).or_insert_with(|| {
-            let traits = traits(cell);
+            let sort_keys = sort_keys(cell);
             let rank = |depth| {
                 let next = ranks.len();
-                *ranks.entry(traits[..=depth].to_vec()).or_insert(next)
+                *ranks.entry(sort_keys[..=depth].to_vec()).or_insert(next)
             };
-            (0..traits.len()).map(rank).collect::<Vec<_>>()
+            (0..sort_keys.len()).map(rank).collect::<Vec<_>>()
         });
     }
     queue.sort_by_cached_key(|(_, cell)| &places[&key(cell)]);
 }
 
-/// From what most images share to what none do.
-fn traits(cell: &Cell) -> [String; 5] {
-    let foundation = match Source::of(&cell.base) {
+/// The distribution, CUDA, repository, base images and image: from the most widely shared to the least.
+fn sort_keys(cell: &Cell) -> [String; 5] {
+    let images = match Source::of(&cell.base) {
         Some(Source::Registry(reference)) => vec![reference.to_owned()],
         other => other.map(Source::bases).unwrap_or_default(),
     };
-    let names = foundation.join(" ");
+    let names = images.join(" ");
     let distribution = regex!(r"(ubuntu|debian|rockylinux|almalinux|centos|ubi|amzn)\d[\d.]*").find(&names);
     let cuda = cell.declared.iter().find(|it| it.subject == Library::Cuda.into());
     [
         distribution.map_or("", |it| it.as_str()).to_owned(),
         cuda.map(|it| it.requirement.to_string()).unwrap_or_default(),
-        foundation.iter().map(|name| Reference::parse(name).repository()).collect(),
+        images.iter().map(|name| Reference::parse(name).repository()).collect(),
         names,
         Source::of(&cell.base).map(Source::key).unwrap_or_default(),
     ]

@@ -30,9 +30,11 @@ type Prepared<T> = Result<T, Refusal>;
 
 impl Runner<'_> {
     pub(super) async fn prepare(&self, index: usize, cell: &Cell, result: &mut CellResult) -> Prepared<Ready<'_>> {
-        let progress = |step: &str| (self.tell)(Progress::Preparing { index, step });
+        let progress = |step: &str| (self.report)(Progress::Preparing { index, step });
         let ready = match &cell.base {
-            Base::Host => adopt(&*self.host, cell, result).map(|()| Ready::new(&*self.host, Search::Active, cell))?,
+            Base::Host => {
+                assign_engine(&*self.host, cell, result).map(|()| Ready::new(&*self.host, Search::Active, cell))?
+            }
             Base::Minimal => self.unless_stopped(self.on_minimal(cell, result, &progress)).await?,
             Base::Image(reference) => self.on_image(cell, Source::Registry(reference), result, &progress).await?,
             Base::Build(build) => self.on_image(cell, Source::Build(build), result, &progress).await?,
@@ -58,14 +60,14 @@ impl Runner<'_> {
     ) -> Prepared<Ready<'_>> {
         let find = async {
             let engine = self.engine_for(cell).await.map_err(|error| refusal::of_engine(cell, error))?;
-            adopt(engine, cell, result)?;
+            assign_engine(engine, cell, result)?;
             let image =
                 refusal::require_images(engine)?.get(source, progress).await.map_err(|it| refusal::of_image(&it))?;
             Ok(with_image(engine, image, cell, result))
         };
         let mut ready = self.unless_stopped(find).await?;
         if !cell.packages.requirements.is_empty() {
-            let Environment { glibc, python, .. } = self.survey(cell, &ready).await?;
+            let Environment { glibc, python, .. } = self.environment_of(cell, &ready).await?;
             // Once the wheels are in place every Python holds them, and they were resolved for this one.
             ready.python_path = python.as_ref().and_then(|it| it.executable.clone());
             let glibc = glibc.unwrap_or_else(|| Version::new(&[2, 17]));
@@ -76,7 +78,7 @@ impl Runner<'_> {
     }
 
     /// Asks the probe which glibc and Python an image has.
-    async fn survey(&self, cell: &Cell, ready: &Ready<'_>) -> Prepared<Environment> {
+    async fn environment_of(&self, cell: &Cell, ready: &Ready<'_>) -> Prepared<Environment> {
         let ask = async {
             let launch = self.launch_only(version_id(Component::Python).as_str(), cell, ready, GpuRequest::None);
             let attempt = attempt::run(ready.engine, &launch, &self.stop, &|_| {})
@@ -87,7 +89,9 @@ impl Runner<'_> {
                 false => Err(startup::cut_off(&attempt.transcript, &attempt.ending).into()),
             }
         };
-        self.surveys.get(format!("{:?}", (&ready.image, &cell.container, &cell.secrets, &cell.python_path)), ask).await
+        self.environments
+            .get(format!("{:?}", (&ready.image, &cell.container, &cell.secrets, &cell.python_path)), ask)
+            .await
     }
 
     async fn on_minimal(
@@ -98,7 +102,7 @@ impl Runner<'_> {
     ) -> Prepared<Ready<'_>> {
         let connected = self.engine_for(cell).await;
         let engine = connected.unwrap_or(&*self.host);
-        adopt(engine, cell, result)?;
+        assign_engine(engine, cell, result)?;
         let (packages, python) = self.wheels_and_python(cell, progress).await.map_err(refusal::of_provision)?;
         if let Err(error) = connected {
             result.notes.push(format!("ran as a local process, not in a container: {}", chain(error)));
@@ -167,7 +171,7 @@ pub async fn minimal_image(
 }
 
 /// Records where the cell runs, and refuses it if it cannot run there.
-fn adopt(engine: &dyn Engine, cell: &Cell, result: &mut CellResult) -> Prepared<()> {
+fn assign_engine(engine: &dyn Engine, cell: &Cell, result: &mut CellResult) -> Prepared<()> {
     result.host.engine = Some(engine.info().name.clone());
     result.host.platform.get_or_insert_with(|| engine.info().platform.clone());
     refusal::check_support(engine, cell)

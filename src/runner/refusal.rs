@@ -67,7 +67,7 @@ pub fn check_support(engine: &dyn Engine, cell: &Cell) -> Result<(), Refusal> {
 }
 
 fn check_platform(platform: &str, cell: &Cell) -> Result<(), Refusal> {
-    // A variant, as in `linux/arm64/v8`, is not held against the engine.
+    // A variant, as in `linux/arm64/v8`, is ignored.
     let foreign = cell.platform.as_ref().filter(|wanted| !format!("{wanted}/").starts_with(&format!("{platform}/")));
     let message = match foreign {
         Some(wanted) => format!("the cell is for {wanted}, and the engine runs {platform}"),

@@ -32,7 +32,7 @@ impl Earlier {
             other => other?,
         };
         let cells: Vec<_> = found.results.drain(..).flat_map(|results| results.cells).collect();
-        // What has both passed and failed must be seen again.
+        // A cell that has both passed and failed must run again.
         let doubtful = cells.iter().filter(|cell| cell.verdict == Verdict::Fail || !cell.superseded.is_empty());
         let doubtful: HashSet<_> = doubtful.map(|cell| (cell.inputs.clone(), cell.host.gpu.clone())).collect();
         let mut by_id = HashMap::<_, Vec<_>>::new();
@@ -56,7 +56,7 @@ impl Earlier {
     }
 }
 
-/// Whether it got all that it asked for. An audit in place of a GPU run is not that.
+/// Whether it passed all that it asked for. A cell that wanted a GPU and was only audited did not.
 fn is_complete(cell: &CellResult) -> bool {
     let wanted = if cell.gpus == Some(GpuChoice::None) { Verdict::Audited } else { Verdict::Pass };
     cell.verdict == wanted && cell.inputs.is_some() && cell.vetted.is_some()

@@ -16,7 +16,7 @@ use crate::model::results::{CheckResult, Status};
 use crate::model::transcript::Transcript;
 use crate::secrets::quote;
 
-/// With less free than this, another tenant has the GPU: the libraries' handles alone can take as much.
+/// With less free than this, another program is using the GPU: the libraries' handles alone can take as much.
 const SCARCE_BYTES: u64 = 2 << 30;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,7 +55,7 @@ impl Diagnosis {
     }
 }
 
-/// `otherwise` stands where no rule fits.
+/// Returns `otherwise` if no rule matches.
 pub fn diagnose(
     cell: &Cell,
     transcript: &Transcript,
@@ -76,16 +76,16 @@ pub fn diagnose(
     }
     let mut matches = rules::matches(&text);
     if transcript.device().is_none() && id.as_str() != DRIVER_INIT {
-        // With no GPU, frameworks say so as a matter of course. That is not why this failed, unless the failure says it.
+        // With no GPU, frameworks always print these. They count only if they are in the failure's own message.
         let routine = [FaultKind::GpuNotExposed, FaultKind::DriverTooOld, FaultKind::CpuFallback];
         matches.retain(|found| !routine.contains(&found.kind) || found.number <= message.lines().count() as u64);
     }
     let evidence = Evidence { cell, transcript, id, blame: otherwise.blame };
     let found = matches.iter().find_map(|found| {
-        let diagnosis = evidence.weigh(found)?;
-        // The line that gave the cause away is often in the output, not in the failure's own words.
-        let is_news = diagnosis.detail.is_none() && !message.contains(&found.line);
-        Some(if is_news { diagnosis.caused_by(quote(&found.line)) } else { diagnosis })
+        let diagnosis = evidence.diagnose_match(found)?;
+        // The line that shows the cause is often in the output, not in the failure's own words.
+        let adds_detail = diagnosis.detail.is_none() && !message.contains(&found.line);
+        Some(if adds_detail { diagnosis.caused_by(quote(&found.line)) } else { diagnosis })
     });
     found.unwrap_or(otherwise)
 }
@@ -98,8 +98,8 @@ struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
-    /// Nothing, where the facts speak against a rule's kind.
-    fn weigh(&self, found: &rules::Match) -> Option<Diagnosis> {
+    /// Returns `None` if the measurements do not support the rule's kind.
+    fn diagnose_match(&self, found: &rules::Match) -> Option<Diagnosis> {
         let of = |blame| Diagnosis::of(found.kind, blame);
         let by_text = |blame| (found.strength != Strength::Vague).then(|| of(blame));
         match found.kind {
@@ -107,7 +107,7 @@ impl Evidence<'_> {
             FaultKind::StubLibcuda => Some(self.stub()),
             FaultKind::ForwardCompatLibcuda => self.compat(),
             FaultKind::DriverTooOld => self.driver_too_old().or_else(|| by_text(self.blame)),
-            // gpuvet's own checks need little memory. What a command needs is its own affair.
+            // gpuvet's own checks need little memory. A user's command may need any amount.
             FaultKind::OutOfMemory if self.id.is_in(Group::Command) => {
                 self.scarce_memory().or_else(|| by_text(Blame::Image))
             }

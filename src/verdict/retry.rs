@@ -1,4 +1,4 @@
-//! Whether a result may be the doing of the host or of other cells, and so calls for a second try alone.
+//! Decides whether to run a cell again, alone, because the host or other cells may have caused its result.
 
 use super::rules;
 use crate::model::catalog::group::Group;
@@ -6,7 +6,7 @@ use crate::model::fault::FaultKind::{self, *};
 use crate::model::results::{CellResult, CheckResult, Status, Verdict};
 
 /// How libraries that have no memory left go on to fail, without saying why.
-const AFTER_STARVING: [FaultKind; 4] = [Unknown, Crash, NoAlgorithm, CpuFallback];
+const AFTER_OUT_OF_MEMORY: [FaultKind; 4] = [Unknown, Crash, NoAlgorithm, CpuFallback];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Crowding {
@@ -14,12 +14,12 @@ pub enum Crowding {
     BesideOthers,
 }
 
-/// What to make of a first try.
+/// Whether the result of a first try is final.
 #[derive(Debug, PartialEq)]
 pub enum Review {
     Final,
     /// It is final, with this note.
-    FinalThough(String),
+    FinalWithNote(String),
     Retry(Retry),
 }
 
@@ -27,38 +27,40 @@ pub enum Review {
 pub struct Retry {
     pub note: String,
     /// Failures that neither the host nor other cells explain.
-    standing: Vec<CheckResult>,
+    unexplained: Vec<CheckResult>,
 }
 
 pub fn review(first: &CellResult, crowding: Crowding) -> Review {
     let bad = || first.checks.iter().filter(|check| check.status <= Status::Error);
-    let Some(pressed) = bad().find(|check| crowding == Crowding::BesideOthers && is_pressed(check)) else {
+    let Some(crowded) = bad().find(|check| crowding == Crowding::BesideOthers && may_be_from_crowding(check)) else {
         let error = bad().next().filter(|_| first.verdict == Verdict::Error && !bad().all(would_recur));
-        let retry =
-            |check| Retry { note: format!("tried again after a host error: {}", gist(check)), standing: Vec::new() };
+        let retry = |check| Retry {
+            note: format!("tried again after a host error: {}", summary(check)),
+            unexplained: Vec::new(),
+        };
         return error.map(retry).map_or(Review::Final, Review::Retry);
     };
     if bad().any(|check| check.kind == Some(WrongResults)) {
-        let note = format!("{} may be due to the cells beside it; wrong numbers are never tried again", pressed.id);
-        return Review::FinalThough(note);
+        let note = format!("{} may be due to the cells beside it; wrong numbers are never tried again", crowded.id);
+        return Review::FinalWithNote(note);
     }
-    let starved = bad().any(lacks_memory);
+    let out_of_memory = bad().any(lacks_memory);
     let is_explained = |check: &CheckResult| {
-        is_pressed(check)
+        may_be_from_crowding(check)
             || check.id.is_in(Group::Require)
-            || (starved && check.kind.is_some_and(|kind| AFTER_STARVING.contains(&kind)))
+            || (out_of_memory && check.kind.is_some_and(|kind| AFTER_OUT_OF_MEMORY.contains(&kind)))
     };
     Review::Retry(Retry {
-        note: format!("tried again alone, since beside other cells: {}", gist(pressed)),
-        standing: bad().filter(|check| check.status == Status::Fail && !is_explained(check)).cloned().collect(),
+        note: format!("tried again alone, since beside other cells: {}", summary(crowded)),
+        unexplained: bad().filter(|check| check.status == Status::Fail && !is_explained(check)).cloned().collect(),
     })
 }
 
 impl Retry {
-    /// A fault that comes and goes is still a fault, so the second try clears only what it was made for.
+    /// An intermittent fault is still a fault, so the second try clears only the failures that prompted it.
     pub fn conclude(self, second: &mut CellResult) {
         second.notes.push(self.note);
-        for failure in self.standing {
+        for failure in self.unexplained {
             second.verdict = Verdict::Fail;
             match second.checks.iter_mut().find(|check| check.id == failure.id) {
                 Some(check) if check.status == Status::Fail => {}
@@ -71,7 +73,7 @@ impl Retry {
     }
 }
 
-fn is_pressed(check: &CheckResult) -> bool {
+fn may_be_from_crowding(check: &CheckResult) -> bool {
     check.kind == Some(Timeout) || lacks_memory(check) || rules::host_trouble(&text(check)).is_some()
 }
 
@@ -91,7 +93,7 @@ fn text(check: &CheckResult) -> String {
     format!("{}\n{}", check.message, check.output)
 }
 
-fn gist(check: &CheckResult) -> String {
+fn summary(check: &CheckResult) -> String {
     format!("{}: {}", check.id, crate::secrets::quote(&check.message))
 }
 

@@ -1,4 +1,4 @@
-//! Holds the versions that loaded against what a cell declares and pins.
+//! Compares the versions that loaded with what a cell declares and pins.
 
 use std::collections::BTreeMap;
 

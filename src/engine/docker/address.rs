@@ -17,7 +17,8 @@ pub fn config_folder(shell: &Shell) -> Option<PathBuf> {
     shell.path("DOCKER_CONFIG").or_else(|| Some(shell.path("HOME")?.join(".docker")))
 }
 
-/// The address to try, and those to fall back on. One that the user named has none: another engine has other images.
+/// The address to try, and those to fall back on. An address that the user named has no fallback, since
+/// another engine would have other images.
 pub fn candidates(shell: &Shell) -> Result<(String, Vec<String>), EngineError> {
     if let Some(address) = named(shell)? {
         return Ok((address, Vec::new()));

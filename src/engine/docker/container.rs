@@ -36,14 +36,19 @@ impl Docker {
             // Never cancelled: the engine would go on to create it after the removal had found nothing.
             let created = self.api.create_container(Some(options), spec::container(launch, gpus)).await;
             created.map_err(during("create the container"))?;
-            stop.run_until_cancelled(self.drive(&name, launch, sink)).await.unwrap_or(Ok(None))
+            stop.run_until_cancelled(self.start_and_follow(&name, launch, sink)).await.unwrap_or(Ok(None))
         };
         let ended = self.unless_lost(life).await.flatten();
         self.remove_container(&name).await;
         ended
     }
 
-    async fn drive(&self, name: &str, launch: &Launch<'_>, sink: &mut Sink<'_>) -> Result<Option<i64>, EngineError> {
+    async fn start_and_follow(
+        &self,
+        name: &str,
+        launch: &Launch<'_>,
+        sink: &mut Sink<'_>,
+    ) -> Result<Option<i64>, EngineError> {
         debug!(name, "uploading the probe");
         let options = UploadToContainerOptions { path: "/".to_owned(), ..UploadToContainerOptions::default() };
         let archive = bollard::body_full(spec::upload(launch)?.into());

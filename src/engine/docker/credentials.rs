@@ -13,7 +13,7 @@ use crate::engine::image::Reference;
 use crate::provision::shell::Shell;
 use crate::secrets;
 
-/// What `docker login` files Docker Hub under.
+/// The key under which `docker login` stores Docker Hub's credentials.
 const HUB_KEY: &str = "https://index.docker.io/v1/";
 /// A helper may be waiting for a passphrase that nobody will type.
 const HELPER_TIMEOUT: Duration = Duration::from_secs(60);

@@ -14,7 +14,7 @@ use super::{Docker, is_disconnect, status_of};
 use crate::engine::EngineError;
 use crate::error::cause;
 
-/// A loaded engine is slow to answer even a ping, and one that restarts is back within the longest.
+/// A busy engine is slow to answer even a ping. One that restarts is back within `LONGEST_TIMEOUT`.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(60);
 const PINGS_PER_TIMEOUT: u32 = 5;
@@ -29,15 +29,15 @@ pub struct HealthCheck {
 impl HealthCheck {
     pub fn start(api: bollard::Docker, timeout: Duration) -> Self {
         let timeout = timeout.clamp(SHORTEST_TIMEOUT, LONGEST_TIMEOUT);
-        let (tell, lost) = watch::channel(false);
+        let (set_lost, lost) = watch::channel(false);
         let pinging = tokio::spawn(async move {
             loop {
                 sleep(timeout / PINGS_PER_TIMEOUT).await;
                 while time::timeout(timeout, answer(&api)).await.is_err() {
                     debug!("the engine has not answered a ping for {timeout:?}");
-                    tell.send_replace(true);
+                    set_lost.send_replace(true);
                 }
-                tell.send_replace(false);
+                set_lost.send_replace(false);
             }
         });
         Self { timeout, lost, _pinging: AbortOnDropHandle::new(pinging) }
@@ -74,7 +74,7 @@ impl Docker {
     where
         F: Future<Output = Result<T, ApiError>>,
     {
-        // Limits an engine that answers pings but drops this request every time. Any other counts as lost sooner.
+        // A deadline for an engine that answers pings but drops this request every time.
         let latest = Instant::now() + 2 * self.health.timeout;
         let asking = async {
             loop {

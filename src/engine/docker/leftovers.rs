@@ -13,7 +13,7 @@ use super::images::MINIMAL_LABEL;
 use super::{Docker, RUN_LABEL, during};
 use crate::engine::EngineError;
 
-/// `SCOPE/PID/START`: with its start time, a process id is never taken for a later process's.
+/// `SCOPE/PID/START`: the start time tells a process from a later one with the same id.
 const OWNER_LABEL: &str = "gpuvet.owner";
 /// The age, in seconds, by which a live run has removed the container.
 const LIFETIME_LABEL: &str = "gpuvet.lifetime";
@@ -29,14 +29,14 @@ pub fn labels(timeout: Duration) -> [(String, String); 2] {
     [(OWNER_LABEL.to_owned(), owner().unwrap_or_default()), (LIFETIME_LABEL.to_owned(), lifetime.to_string())]
 }
 
-/// The same for processes that are sure to see each other in `/proc`, which may hide other users'.
+/// The boot, PID namespace and user. Processes that share these are sure to see each other in `/proc`.
 fn scope() -> Option<String> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     let namespace = fs::read_link("/proc/self/ns/pid").ok()?;
     Some(format!("{}-{}-{}", boot.trim(), namespace.display(), fs::metadata("/proc/self").ok()?.uid()))
 }
 
-/// Nothing, for a process that has ended, even if its parent has yet to collect it.
+/// The start time of a process. `None` if it has ended, even if it is still a zombie.
 fn start_of(pid: &str) -> io::Result<Option<String>> {
     let stat = match fs::read_to_string(format!("/proc/{pid}/stat")) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -54,7 +54,7 @@ fn is_left_over(container: &ContainerSummary, now: u64) -> bool {
     {
         return start_of(pid).is_ok_and(|found| found.as_deref() != Some(start));
     }
-    // Its owner is out of sight, so only its age can tell.
+    // The process that made it cannot be seen from here, so only its age can tell.
     let age = container.created.and_then(|it| now.checked_sub(it.try_into().ok()?)).unwrap_or(0);
     match container.state {
         Some(State::CREATED | State::EXITED | State::DEAD) => age > STARTING_SECONDS,

@@ -14,7 +14,7 @@ use crate::error::chain;
 pub struct Pruner {
     /// The ids of the images that were there before the first pull or build.
     before: OnceCell<HashSet<String>>,
-    /// In full, the names that this run may remove.
+    /// The full names of the images that this run may remove.
     claimed: RefCell<HashSet<String>>,
     /// Claimed names that no cell needs any more. One waits here while a cell uses its image by another name.
     due: Mutex<Vec<String>>,

@@ -7,7 +7,7 @@ use super::Engine;
 use crate::model::cell::GpuChoice;
 pub use pool::{Claim, Lease, Pool};
 
-/// The name for whichever GPU the engine gives unasked.
+/// The name for whichever GPU the engine provides by default.
 const INHERITED: &str = "inherited";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -42,7 +42,7 @@ struct State {
 }
 
 impl State {
-    /// Up to `count` of `candidates`, the least busy first. Nothing, if the cell must wait.
+    /// Up to `count` of `candidates`, the least busy first. `None` if the cell must wait.
     fn choose(&self, candidates: &[String], count: usize, claim: Claim) -> Option<Vec<String>> {
         if self.reserved || (claim == Claim::Alone && self.running > 0) {
             return None;

@@ -69,9 +69,9 @@ pub enum Fault {
     DiskFull,
     OutOfMemory,
     Engine,
-    /// A file of the build's cannot be read.
+    /// A file in the build's context cannot be read.
     Context,
-    /// The Dockerfile does not build. This alone is the cell's own.
+    /// The Dockerfile does not build. Only this fault is blamed on the cell.
     Build,
 }
 

@@ -14,7 +14,7 @@ pub struct Reference<'a> {
 impl<'a> Reference<'a> {
     pub const HUB: &'static str = "docker.io";
 
-    /// Takes any text: the engine is the judge of what is a name.
+    /// Accepts any text, and leaves it to the engine to reject an invalid name.
     pub fn parse(text: &'a str) -> Self {
         let (name, digest) = text.split_once('@').map_or((text, None), |(name, digest)| (name, Some(digest)));
         let tagged = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));

@@ -76,7 +76,7 @@ impl Cache {
         if !self.store().join(USE_LOCK).exists() {
             return Ok(0);
         }
-        self.lock_out_writers()?.map_or(Ok(0), |_lock| self.remove_half_made())
+        self.lock_out_writers()?.map_or(Ok(0), |_lock| self.remove_unfinished())
     }
 
     /// Removes all that gpuvet put there, and returns the bytes that it took up.
@@ -127,7 +127,7 @@ impl Cache {
         debug!("got the cache's write lock");
         Area::VARIANTS.iter().try_for_each(|area| fs::create_dir_all(self.dir(*area))).cannot("write to", &store)?;
         fs::write(store.join(TAG.0), TAG.1).cannot("write to", &store)?;
-        self.remove_half_made().cannot("tidy", &store)?;
+        self.remove_unfinished().cannot("tidy", &store)?;
         Ok(Writer { cache: self.clone(), lock, _hold: hold })
     }
 
@@ -155,7 +155,7 @@ impl Cache {
     }
 
     /// The caller has the write lock.
-    fn remove_half_made(&self) -> io::Result<usize> {
+    fn remove_unfinished(&self) -> io::Result<usize> {
         let mut found = entries(&self.dir(Area::Downloads))?;
         found.retain(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".tmp")));
         found.extend(entries(&self.dir(Area::Scratch))?);
@@ -169,7 +169,7 @@ impl Cache {
     fn remove_store(&self) -> io::Result<()> {
         let (store, scratch) = (self.store(), self.dir(Area::Scratch));
         fs::create_dir_all(&scratch)?;
-        self.remove_half_made()?;
+        self.remove_unfinished()?;
         for area in Area::VARIANTS.iter().filter(|area| **area != Area::Scratch && self.dir(**area).exists()) {
             fs::rename(self.dir(*area), scratch.join(area.as_ref()))?;
         }

@@ -19,7 +19,7 @@ use super::{Progress, ProvisionError};
 use crate::model::text::HeadAndTail;
 use crate::model::version::Version;
 
-/// Older releases word a refused login as a missing package.
+/// Older releases report a refused login as a missing package.
 const OLDEST: [u64; 2] = [0, 8];
 const LOG_BYTES: usize = 8 << 10;
 

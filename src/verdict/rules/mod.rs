@@ -26,7 +26,7 @@ pub struct Rule {
     pub strength: Strength,
     /// Any of these, in any case, with `PHRASES` filled in.
     patterns: &'static [&'static str],
-    /// Held to the rule by a test, and shown in the docs.
+    /// A line that the rule matches. A test checks that, and the docs show it.
     #[cfg_attr(not(test), expect(dead_code))]
     pub example: &'static str,
 }
@@ -40,7 +40,7 @@ fn compile(patterns: impl IntoIterator<Item = impl ToString>) -> RegexSet {
     let filled = patterns
         .into_iter()
         .map(|it| PHRASES.iter().fold(it.to_string(), |pattern, (name, phrase)| pattern.replace(name, phrase)));
-    // Over bytes' worth of ASCII classes, a set this large is many times quicker to build than with Unicode's.
+    // A set this large builds many times faster with ASCII classes than with Unicode ones.
     let ascii = filled.map(|it| it.replace(r"\b", r"(?-u:\b)").replace(r"\w", "[[:word:]]").replace(r"\d", "[0-9]"));
     RegexSetBuilder::new(ascii)
         .case_insensitive(true)
@@ -78,7 +78,7 @@ impl Scanner {
         }
     }
 
-    /// Every kind that the log speaks for, the likeliest first. A kind comes once for each rule that names it.
+    /// Every kind that the log points to, the likeliest first. A kind comes once for each rule that names it.
     pub fn finish(self) -> Vec<Match> {
         let of_rule = |(index, (line, number)): (usize, (String, u64))| {
             let Rule { kinds, strength, .. } = RULES[index];

@@ -13,7 +13,7 @@ use crate::engine::image::FetchError;
 const WAITS: u32 = 10;
 const WAIT: Duration = Duration::from_millis(300);
 
-/// Never empty, since the engine matches ids by pattern.
+/// Skips an empty id: the engine matches ids by pattern, so it would match every record.
 fn id_of(record: &Value) -> Option<&str> {
     record["ID"].as_str().filter(|id| !id.is_empty())
 }
@@ -51,7 +51,8 @@ impl Docker {
             let mut left = Vec::new();
             for &id in &ids {
                 let filters = json!({"id": {id: true}}).to_string();
-                let answer = self.ask(Method::POST, "/build/prune", &[("filters", &filters), ("all", "1")]).await?;
+                let answer =
+                    self.cache_request(Method::POST, "/build/prune", &[("filters", &filters), ("all", "1")]).await?;
                 left.extend(answer["CachesDeleted"].as_array().is_none_or(Vec::is_empty).then_some(id));
             }
             if left.len() == ids.len() {
@@ -65,14 +66,14 @@ impl Docker {
         if self.product == Product::Podman {
             return Ok(Vec::new());
         }
-        let usage = self.ask(Method::GET, "/system/df", &[("type", "build-cache"), ("verbose", "1")]).await?;
+        let usage = self.cache_request(Method::GET, "/system/df", &[("type", "build-cache"), ("verbose", "1")]).await?;
         // API 1.52 moved the list.
         let lists = [&usage["BuildCacheUsage"]["Items"], &usage["BuildCache"]];
         let records = lists.into_iter().find_map(Value::as_array).into_iter().flatten();
         Ok(records.filter(|it| id_of(it).is_some_and(|id| !except.contains(id))).cloned().collect())
     }
 
-    async fn ask(&self, method: Method, path: &str, query: &[(&str, &str)]) -> Result<Value, FetchError> {
+    async fn cache_request(&self, method: Method, path: &str, query: &[(&str, &str)]) -> Result<Value, FetchError> {
         tracing::debug!(path, "asking about the build cache");
         let timeout = self.api.timeout();
         let asking = async { Ok(self.request(method, path, query, empty()).await?.next().await?.unwrap_or_default()) };

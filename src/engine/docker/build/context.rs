@@ -12,7 +12,7 @@ use crate::provision::cache::Cache;
 use crate::results::folder::{CELLS, RESULTS, is_own_file};
 
 /// The name in the archive of a Dockerfile that is outside the context, or ignored.
-const GUEST_DOCKERFILE: &str = ".gpuvet.Dockerfile";
+const ADDED_DOCKERFILE: &str = ".gpuvet.Dockerfile";
 const CHUNK_BYTES: usize = 256 << 10;
 /// The time of every folder, since writing results changes the real ones. It is in 2000: ZIP files hold none before 1980.
 const FOLDER_MTIME: u64 = 946_684_800;
@@ -42,8 +42,8 @@ impl Context {
         walk(&root, Path::new(""), &ignore, &mut entries)?;
         let dockerfile = entries.iter().find(|(_, path)| *path == source).map(|(name, _)| name.clone());
         let dockerfile = dockerfile.unwrap_or_else(|| {
-            entries.push((GUEST_DOCKERFILE.into(), source));
-            GUEST_DOCKERFILE.into()
+            entries.push((ADDED_DOCKERFILE.into(), source));
+            ADDED_DOCKERFILE.into()
         });
         Ok(Self { entries, dockerfile })
     }
@@ -79,7 +79,7 @@ fn walk(root: &Path, folder: &Path, ignore: &Ignore, entries: &mut Vec<(PathBuf,
     let path = root.join(folder);
     let mut children = fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(at(&path))?;
     if children.is_empty() {
-        // A results folder's, before the first cell has ended.
+        // A results folder has an empty folder of cells until its first cell ends.
         return Ok(path.ends_with(CELLS) && is_own_file(&path.with_file_name(RESULTS)));
     }
     children.sort_by_key(fs::DirEntry::file_name);
@@ -156,6 +156,6 @@ mod tests {
         fs::write(root.join(".dockerignore"), ".*\ndata\n!data/deep/small").unwrap();
         assert_eq!(names(), ["Dockerfile", "a.py", "data/deep/small", "link"]);
         fs::write(root.join("Dockerfile.dockerignore"), "*\n!*.py").unwrap();
-        assert_eq!(names(), ["a.py", GUEST_DOCKERFILE]);
+        assert_eq!(names(), ["a.py", ADDED_DOCKERFILE]);
     }
 }

@@ -72,7 +72,7 @@ impl Docker {
             BuildEvent::Output(text) => log.output(text),
         };
         let built = self.send_build(build, &dockerfile, archive, watch).await;
-        // The engine would take an archive that ends between two files for a whole one.
+        // Checked first, since the engine accepts an archive that was cut off between two files.
         packing.await.map_err(unreadable)?;
         match built {
             Ok(id) => self.just_made(&id).await,
