@@ -105,6 +105,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_fall_back_to_the_cpu_is_told_from_its_denial() {
+        for (line, has_fallen_back) in [
+            ("CUDA not available. Running on CPU", true),
+            ("No visible GPU is found, setting device to CPU.", true),
+            ("it fell back to the CPU", true),
+            ("GPU available: False, used: False", true),
+            ("found a GPU, so not falling back to CPU", false),
+            ("allow fallback to CPU: false", false),
+            ("running the tokenizer on CPU", false),
+        ] {
+            let is_decisive = |it: &Match| it.kind == FaultKind::CpuFallback && it.strength == Strength::Decisive;
+            assert_eq!(matches(line).iter().any(is_decisive), has_fallen_back, "{line}");
+        }
+    }
+
+    #[test]
     fn each_example_gets_its_own_rules_kind_first() {
         for rule in RULES {
             assert_eq!(matches(rule.example).first().map(|it| it.kind), Some(rule.kinds[0]), "{}", rule.example);

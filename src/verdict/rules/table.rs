@@ -29,6 +29,8 @@ pub const HARMLESS: &[&str] = &[
     r"\bno (NaNs?|errors?) (found|detected)",
     r"TensorRT was linked against cu(DNN|BLAS)",
     r"NET/OFI",
+    r"\b(not|never|no|without)[ _-]fall(s|ing)?.?back to (the )?CPU|fall.?back to CPU\W+(false|disabled|off)\b",
+    r"Force fallback to CPU execution for node",
     r"NCCL WARN.*no (such )?plugin",
     r"TracerWarning|DeprecationWarning|FutureWarning",
     r"Warning: Plan failed with a cudnnException",
@@ -173,8 +175,9 @@ pub const RULES: &[Rule] = &[
         r"(CUBLAS|CUDNN)_STATUS_NOT_SUPPORTED", r"no available kernel", r"no operator found for", r"not implemented for .(Half|BFloat16|Float8)", r"only supports Ampere", r"no (suitable|valid|available|matching|supported) (\w+ ){0,2}(kernel|algo|backend|engine)", r"no kernel found to launch",
     ]),
     rule(&[CpuFallback], Decisive, "No GPU/TPU found, falling back to CPU.", &[
-        r"(fall(s|ing)?.?back|default(s|ing)) to (the )?CPU", r"not (compiled|built) with (CUDA|GPU)", r"(compiled|built) without (CUDA|GPU)", r"CUDAExecutionProvider.? is not in available", r"Failed to create CUDAExecutionProvider", r"(using|running on) CPU instead", r"GPU will not be used",
+        r"(f[ae]ll(s|ing|en)?.?back|default(s|ing|ed)) to (the )?CPU", r"not (compiled|built) with (CUDA|GPU)", r"(compiled|built) without (CUDA|GPU)", r"CUDAExecutionProvider.? is not in available", r"Failed to create CUDAExecutionProvider", r"(using|running on) CPU instead", r"GPU will not be used",
         r"torch\.cuda\.is_available\(\) is False", r"CUDA is not available", r"(applied|available) providers:? \[?.?(AzureExecutionProvider.?, .?)?CPUExecutionProvider.?\]",
+        r"(\bno (\w+ )?(GPU|CUDA)|(GPU|CUDA).{0,20}(not available|unavailable|not found|not detected)).{0,60}(using|running on|switching to|device to) (the )?CPU", r"GPU available: False",
     ]),
     rule(&[Timeout], Vague, "Watchdog caught collective operation timeout", &[
         r"timed out", r"(operation|watchdog|wait).{0,20} timeout", r"timeout (after|waiting|expired)", r"TimeoutError", r"LAUNCH_?TIMEOUT", r"DEADLINE_EXCEEDED", r"(socket|store|barrier|rendezvous) timeout", r"(may be|is|got) (stuck|deadlocked)",
