@@ -40,7 +40,7 @@ impl HeadAndTail {
         join(&self.head[..end], self.dropped + (self.head.len() - end + start) as u64, &tail[start..])
     }
 
-    /// All that was kept, for matching against patterns. It must not be shown.
+    /// All that was kept, cut anywhere. It may be shown only if the stream had been masked.
     pub fn all_kept(&self) -> String {
         join(&self.head, self.dropped, &Vec::from(self.tail.clone()))
     }

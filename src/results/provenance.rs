@@ -8,8 +8,9 @@ use super::read::{self, ReadError};
 use super::shard::Shard;
 use super::{identity, machine, missing, short_hash};
 use crate::model::cell::Cell;
+use crate::model::check_id::CheckGlob;
 use crate::model::results::{CellResult, Invocation, Origin, PlannedCell, Results, Run, ShardOfPlan};
-use crate::secrets::mask;
+use crate::secrets::{MASKED, mask};
 
 /// Stands for the value of a `--var` that is not recorded.
 const WITHHELD: &str = "...";
@@ -89,7 +90,7 @@ impl Provenance {
     }
 
     pub fn with_flags(mut self, flags: Vec<String>) -> Self {
-        self.invocation.flags.extend(flags);
+        self.invocation.flags.extend(flags.iter().map(|flag| mask(flag)));
         self
     }
 
@@ -122,6 +123,11 @@ impl Provenance {
     pub fn stamp(&self, mut results: Results) -> Results {
         let ci_run = CI_RUN_VARIABLES.iter().find_map(|name| std::env::var(name).ok().filter(|id| !id.is_empty()));
         results.run.invocation = Invocation { machine: machine(), ci_run, ..self.invocation.clone() };
+        // A glob may name a command that has a secret in its name.
+        let masked = |glob: &CheckGlob| mask(glob.as_str()).replace(MASKED, "[*]").parse().ok();
+        for globs in [&mut results.run.checks, &mut results.run.skip] {
+            *globs = globs.iter().filter_map(masked).collect();
+        }
         (results.plans, results.earlier_runs) = (self.plans.clone(), self.kept_runs.clone());
         for cell in &mut results.cells {
             (cell.origin, cell.settings) = (self.origins.get(&cell.id).cloned(), self.settings.get(&cell.id).cloned());

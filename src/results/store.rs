@@ -186,5 +186,5 @@ fn excerpt(log: &str) -> String {
             kept.push(line.as_bytes());
         }
     }
-    kept.text()
+    kept.all_kept()
 }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
-use regex::Regex;
+use regex::{Regex, regex};
 
 use crate::model::component::Subject;
 
@@ -23,10 +23,11 @@ pub fn may_have_secret_name(text: &str) -> bool {
 }
 
 pub fn is_secret_name(name: &str) -> bool {
-    static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new("[A-Z]*[a-z]+|[A-Z]+").expect("the pattern is valid"));
+    let word_pattern = regex!("[A-Z]*[a-z]+|[A-Z]+");
     let is_secret =
         |word: String| WORDS.split(' ').any(|it| word == it) || ENDINGS.split(' ').any(|it| word.ends_with(it));
-    may_have_secret_name(name) && WORD.find_iter(name).map(|word| word.as_str().to_ascii_lowercase()).any(is_secret)
+    may_have_secret_name(name)
+        && word_pattern.find_iter(name).map(|word| word.as_str().to_ascii_lowercase()).any(is_secret)
 }
 
 /// Whether the name ends as only a credential's does. `dispatch_key` does not, and `api_key` does.

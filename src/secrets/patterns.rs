@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::{Captures, Regex, regex};
 
 use super::MASKED;
 use super::guess::{is_credential_name, is_secret_name, may_have_secret_name};
@@ -38,19 +38,21 @@ static URL_USER: LazyLock<Regex> =
 /// Masks what is a credential for certain: a well-known token, and a URL's user, password and signed query.
 pub fn mask_credentials(text: &str) -> String {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("{}|{PRIVATE_KEY}", TOKENS.join("|"))));
-    static QUERY: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(://[^[:space:]?]*)\?([^[:space:]`)'"]+)"#));
-    static HEADER: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r#"((?i-u:authorization)["']?: *["']?[[:alpha:]]+ )[-[:word:].~+/=]{8,}"#));
+    let query_pattern = regex!(r#"(://[^[:space:]?]*)\?([^[:space:]`)'"]+)"#);
+    let header_pattern = regex!(r#"((?i-u:authorization)["']?: *["']?[[:alpha:]]+ )[-[:word:].~+/=]{8,}"#);
     let signed = |found: &Captures| {
         let mut names = found[2].split('&').filter_map(|pair| Some(pair.split_once('=')?.0));
         if names.any(is_secret_name) { format!("{}?{MASKED}", &found[1]) } else { found[0].to_owned() }
     };
     let mut text = if text.len() < SHORTEST_TOKEN { text.into() } else { TOKEN.replace_all(text, MASKED) };
     if text.contains("://") {
-        text = QUERY.replace_all(&URL_USER.replace_all(&text, format!("://{MASKED}@")), signed).into_owned().into();
+        text = query_pattern
+            .replace_all(&URL_USER.replace_all(&text, format!("://{MASKED}@")), signed)
+            .into_owned()
+            .into();
     }
     if may_have_secret_name(&text) {
-        HEADER.replace_all(&text, format!("${{1}}{MASKED}")).into_owned()
+        header_pattern.replace_all(&text, format!("${{1}}{MASKED}")).into_owned()
     } else {
         text.into_owned()
     }
@@ -63,15 +65,14 @@ pub fn named_values(text: &str) -> Vec<Range<usize>> {
             r#"--([-[:word:]]+)[ =]|([[:alpha:]][-[:word:]]*)=|["']([-[:word:]]+)["']: *|(?-u:\b)([Xx]-[-[:word:]]+): *"#,
         )
     });
-    static VALUE: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r#"^(?:'([^'\n]*)'|"([^"\n]*)"|([^-[:space:],'"`][^[:space:],'"`]*))"#));
+    let value_pattern = regex!(r#"^(?:'([^'\n]*)'|"([^"\n]*)"|([^-[:space:],'"`][^[:space:],'"`]*))"#);
     let value = |found: Captures| {
         let name = found.iter().skip(1).flatten().next()?.as_str();
         // Errors and logs are full of words like `key` and `pass`. Variables have them in capitals.
         let is_variable = !name.contains(|c: char| c.is_ascii_lowercase());
         let start = found.get_match().end();
         let value = (is_credential_name(name) || (is_variable && is_secret_name(name)))
-            .then(|| VALUE.captures(&text[start..]))??;
+            .then(|| value_pattern.captures(&text[start..]))??;
         value.iter().skip(1).flatten().next().map(|it| start + it.start()..start + it.end())
     };
     if may_have_secret_name(text) { NAME.captures_iter(text).filter_map(value).collect() } else { Vec::new() }

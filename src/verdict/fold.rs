@@ -1,9 +1,8 @@
 //! One fault, one finding: failures that repeat an earlier one's cause become skips that name it.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::regex;
 
 use crate::model::catalog::group::Group;
 use crate::model::check_id::CheckId;
@@ -65,10 +64,8 @@ fn is_about(audit: &CheckId, device: Option<&Device>) -> bool {
 }
 
 fn absent_library(check: &CheckResult) -> Option<&str> {
-    static NAME: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"([^ /]+): cannot open shared object| needs ([^ ,]+), which is not").expect("it is valid")
-    });
-    NAME.captures(&check.message)?.iter().skip(1).flatten().next().map(|name| name.as_str())
+    let name_pattern = regex!(r"([^ /]+): cannot open shared object| needs ([^ ,]+), which is not");
+    name_pattern.captures(&check.message)?.iter().skip(1).flatten().next().map(|name| name.as_str())
 }
 
 #[cfg(test)]
