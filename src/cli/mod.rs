@@ -137,7 +137,10 @@ pub fn main() -> ExitCode {
 
 /// Writes a command's result. A reader that has had enough, like `head`, is no error.
 fn print(text: &str) -> Outcome {
-    match anstream::stdout().write_all(text.as_bytes()) {
+    // Looking through a large report for colours to strip takes longer than making it.
+    let mut out: Box<dyn Write> =
+        if text.contains('\x1b') { Box::new(anstream::stdout()) } else { Box::new(io::stdout()) };
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::host(format!("cannot write the output: {error}")))
         }

@@ -50,52 +50,48 @@ pub struct MatrixArguments {
     shard: Option<Shard>,
 }
 
-/// A matrix, narrowed by `--only` and then by `--shard`. No id or variable in it holds a secret.
-struct Selection {
-    name: String,
-    whole: Vec<Cell>,
-    /// The indexes in `whole` of the cells that `--only` selects, and the shard of each.
-    selected: Vec<usize>,
-    shards: Vec<usize>,
-    /// Those of this shard.
-    cells: Vec<Cell>,
-    origins: Origins,
-}
-
 impl MatrixArguments {
     /// The cells to vet, and what their results should record about the plan.
     pub(super) fn load(&self) -> Result<(Matrix, Provenance), Failure> {
-        let Selection { name, whole, selected, shards, cells, origins } = self.select()?;
+        let (Matrix { name, cells: whole }, is_selected, origins) = self.whole_plan()?;
+        let selected = keep(whole.clone(), is_selected);
+        let (cells, shards) = self.own_cells(&selected)?;
         let mut provenance = Provenance::of_matrix(&self.matrix, &self.vars, &cells, origins.of(&cells));
         if let Some(shard) = self.shard {
-            provenance = provenance.with_shard(shard, selected.iter().map(|&index| &whole[index]).zip(shards));
+            provenance = provenance.with_shard(shard, selected.iter().zip(shards));
         }
         Ok((Matrix { name, cells }, provenance.with_selection(&self.only, &whole)))
     }
 
-    fn select(&self) -> Result<Selection, Failure> {
-        let (Matrix { name, cells: mut whole }, origins) = matrix::load(&self.matrix, &self.vars)
+    /// Every cell, with no secret in its id or variables, and whether `--only` selects it.
+    fn whole_plan(&self) -> Result<(Matrix, Vec<bool>, Origins), Failure> {
+        let (Matrix { name, mut cells }, mut origins) = matrix::load(&self.matrix, &self.vars)
             // With no cells, there is no telling which of them would have reached an environment.
             .inspect_err(|_| self.vars.iter().for_each(|(_, value)| secrets::suspect(value)))
             .map_err(|error| Failure::usage(chain(&error)))?;
-        learn_secrets(&whole, &self.vars);
-        let is_selected = matrix::select(&whole, &self.only).map_err(Failure::usage)?;
-        let origins = origins.renamed(&mut whole, secrets::mask_names);
+        learn_secrets(&cells, &self.vars);
+        let is_selected = matrix::select(&cells, &self.only).map_err(Failure::usage)?;
+        secrets::mask_names(&mut cells).into_iter().for_each(|(id, masked)| origins.rename(&id, masked));
+        Ok((Matrix { name: secrets::mask(&name), cells }, is_selected, origins))
+    }
 
-        let selected: Vec<_> = (0..whole.len()).filter(|&index| is_selected[index]).collect();
-        let mut cells: Vec<_> = selected.iter().map(|&index| whole[index].clone()).collect();
+    /// This shard's cells, and the shard of each of `whole`.
+    fn own_cells(&self, whole: &[Cell]) -> Result<(Vec<Cell>, Vec<usize>), Failure> {
         let own = self.shard.unwrap_or(Shard { index: 1, count: 1 });
-        let shards = shard::assign(&cells, own.count);
-        let mut shard_of_cell = shards.iter();
-        cells.retain(|_| shard_of_cell.next() == Some(&own.index));
+        let shards = shard::assign(whole, own.count);
+        let cells = keep(whole.to_vec(), shards.iter().map(|shard| *shard == own.index));
         if cells.is_empty() {
             let most = shards.iter().max().unwrap_or(&1);
             return Err(Failure::usage(format!(
                 "--shard {own} selects no cell: cells that share an image stay together, so use at most {most} shards"
             )));
         }
-        Ok(Selection { name: secrets::mask(&name), whole, selected, shards, cells, origins })
+        Ok((cells, shards))
     }
+}
+
+fn keep(cells: Vec<Cell>, is_kept: impl IntoIterator<Item = bool>) -> Vec<Cell> {
+    cells.into_iter().zip(is_kept).filter_map(|(cell, is_kept)| is_kept.then_some(cell)).collect()
 }
 
 pub(super) fn learn_secrets(cells: &[Cell], vars: &[(String, String)]) {
@@ -112,7 +108,11 @@ pub(super) fn execute(arguments: &Arguments) -> Outcome {
     if !is_github && arguments.shards.is_some() {
         return Err(Failure::usage("--shards is for --format github; --shard I/N shows one shard's cells"));
     }
-    let Selection { name, cells, .. } = arguments.matrix.select()?;
+    let (Matrix { name, cells }, is_selected, _) = arguments.matrix.whole_plan()?;
+    let mut cells = keep(cells, is_selected);
+    if arguments.matrix.shard.is_some() {
+        cells = arguments.matrix.own_cells(&cells)?.0;
+    }
     print(&match arguments.format {
         Format::Table => report::plan::table(&cells),
         Format::Json => report::plan::json(&name, &cells),

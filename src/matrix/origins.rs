@@ -30,11 +30,8 @@ pub(super) fn places(rows: &[Row]) -> Vec<Place> {
 }
 
 impl Origins {
-    /// Lets `rename` change the cells' ids, and follows them.
-    pub fn renamed(self, cells: &mut [Cell], rename: impl FnOnce(&mut [Cell])) -> Self {
-        let places: Vec<_> = cells.iter().map(|cell| self.places[&cell.id]).collect();
-        rename(cells);
-        Self { places: cells.iter().map(|cell| cell.id.clone()).zip(places).collect(), ..self }
+    pub fn rename(&mut self, id: &str, new_id: String) {
+        self.places.remove(id).inspect(|place| _ = self.places.insert(new_id, *place));
     }
 
     /// By cell id.

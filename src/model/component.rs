@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
@@ -84,10 +85,9 @@ impl FromStr for Subject {
             Some((framework, library)) => framework.parse().and_then(|it| Ok(Self::loaded_by(it, library.parse()?))),
             None => text.parse::<Component>().map(Self::from),
         };
-        subject.map_err(|_| {
-            let names: Vec<_> = Component::all().map(|it| it.to_string()).collect();
-            format!("`{text}` is not a component ({}) or a framework's library (torch.cudnn)", names.join(", "))
-        })
+        static NAMES: LazyLock<String> =
+            LazyLock::new(|| Vec::from_iter(Component::all().map(|it| it.to_string())).join(", "));
+        subject.map_err(|_| format!("`{text}` is not a component ({}) or a framework's library (torch.cudnn)", *NAMES))
     }
 }
 

@@ -53,6 +53,9 @@ fn join(head: &[u8], dropped: u64, tail: &[u8]) -> String {
 
 /// Spells out the characters that would steer a terminal or break XML. Line feeds and tabs stay.
 pub fn printable(text: &str) -> String {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\n')) {
+        return text.to_owned();
+    }
     let mut safe = String::with_capacity(text.len());
     for c in text.replace("\r\n", "\n").chars() {
         let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

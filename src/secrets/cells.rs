@@ -1,11 +1,11 @@
 //! Finds the secrets that cells are given, and takes them out of what is recorded about those cells.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::{allow_image_name, declare, inspect_variable, mask, suspect};
+use super::{MASKED, allow_image_name, declare, inspect_variable, mask, suspect};
 use crate::model::catalog::group::Group;
 use crate::model::cell::{Base, Cell};
 use crate::model::check_id::CheckId;
@@ -56,26 +56,35 @@ fn leaves<'a>(name: &'a str, value: &'a Value, found: &mut BTreeSet<(&'a str, &'
     }
 }
 
-/// Masks the cells' ids and variables. Ids that would then be alike are numbered.
-pub fn mask_names(cells: &mut [Cell]) {
-    mask_distinct(cells.iter_mut().map(|cell| &mut cell.id).collect());
-    cells.iter_mut().flat_map(|cell| cell.vars.values_mut()).for_each(mask_value);
+/// Masks the cells' ids and variables, and gives each id that changed with its new form.
+pub fn mask_names(cells: &mut [Cell]) -> Vec<(String, String)> {
+    let (mut known, values) = (HashMap::new(), cells.iter_mut().flat_map(|cell| cell.vars.values_mut()));
+    values.for_each(|value| mask_value(value, &mut known));
+    mask_distinct(cells.iter_mut().map(|cell| &mut cell.id).collect())
 }
 
-fn mask_distinct(names: Vec<&mut String>) {
-    let masked: Vec<_> = names.iter().map(|name| mask(name)).collect();
-    let mut taken: HashSet<_> = names.iter().map(|name| (*name).clone()).collect();
-    for (name, masked) in names.into_iter().zip(masked).filter(|(name, masked)| *name != masked) {
+/// Names that masking would make alike are numbered.
+fn mask_distinct(mut names: Vec<&mut String>) -> Vec<(String, String)> {
+    let masked = names.iter().map(|name| mask(name)).enumerate();
+    let changed: Vec<_> = masked.filter(|(index, masked)| names[*index] != masked).collect();
+    let mut taken: HashSet<_> = names.iter().filter(|name| name.contains(MASKED)).map(|name| (*name).clone()).collect();
+    let rename = |(index, masked): (usize, String)| {
         let numbered = (2..).map(|number| format!("{masked} #{number}"));
-        *name = [masked.clone()].into_iter().chain(numbered).find(|it| taken.insert(it.clone())).unwrap_or_default();
-    }
+        let name = [masked.clone()].into_iter().chain(numbered).find(|it| taken.insert(it.clone())).unwrap_or_default();
+        (std::mem::replace(names[index], name.clone()), name)
+    };
+    changed.into_iter().map(rename).collect()
 }
 
-fn mask_value(value: &mut Value) {
+/// Cells share most of their values, so `known` remembers the answers.
+fn mask_value(value: &mut Value, known: &mut HashMap<String, String>) {
     match value {
-        Value::String(text) => *text = mask(text),
-        Value::Array(items) => items.iter_mut().for_each(mask_value),
-        Value::Object(fields) => fields.values_mut().for_each(mask_value),
+        Value::String(text) => match known.get(text) {
+            Some(masked) => text.clone_from(masked),
+            None => *text = known.entry(text.clone()).or_insert(mask(text)).clone(),
+        },
+        Value::Array(items) => items.iter_mut().for_each(|item| mask_value(item, known)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| mask_value(field, known)),
         _ => {}
     }
 }
