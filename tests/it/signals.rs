@@ -43,6 +43,19 @@ fn a_signal_at_each_step_of_a_containers_life_keeps_finished_cells_and_removes_i
 }
 
 #[test]
+fn a_removal_that_the_engine_refuses_once_is_tried_again() {
+    needs!(engine());
+    let gated = Gated::new();
+    gated.proxy.hold("/archive", 1);
+    let gpuvet = gated.start(&[]);
+    gated.proxy.held();
+    gated.proxy.answer(REMOVAL, 500, &serde_json::json!({"message": "failed to remove root filesystem"}));
+    stop(&gpuvet, "INT");
+    gpuvet.finish().exits(130);
+    assert_eq!(gated.image.containers(), [""; 0]);
+}
+
+#[test]
 fn a_signal_in_mid_check_keeps_the_checks_that_had_ended() {
     needs!(engine());
     for (signal, code) in SIGNALS {

@@ -17,6 +17,7 @@ use super::{Docker, during, explain, is_disconnect, spec, status_of};
 use crate::engine::{EngineError, Launch, Sink, Stream, send_signals};
 
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_REFUSED_REMOVALS: u32 = 25;
 const EXIT_CODE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Docker {
@@ -87,6 +88,7 @@ impl Docker {
         debug!(name, "removing the container");
         let options = RemoveContainerOptions { force: true, v: true, link: false };
         let remove = async {
+            let mut refusals = 0;
             loop {
                 let Ok(answer) =
                     self.retry_on_disconnect(|| self.api.remove_container(name, Some(options.clone()))).await
@@ -96,6 +98,11 @@ impl Docker {
                 match answer.map_err(|error| status_of(&error)) {
                     // The engine is already removing it.
                     Err(Some(409)) => tokio::time::sleep(Duration::from_millis(10)).await,
+                    // Its files are busy for as long as the engine works on an upload that was given up.
+                    Err(Some(500)) if refusals < MAX_REFUSED_REMOVALS => {
+                        refusals += 1;
+                        tokio::time::sleep(Duration::from_millis(200)).await;
+                    }
                     answer => return matches!(answer, Ok(()) | Err(Some(404))),
                 }
             }
