@@ -60,7 +60,7 @@ pub(super) fn execute(arguments: Arguments) -> Outcome {
 
     if let Some(file) = &arguments.inject {
         inject::into_file(file, &markdown::render(&table)).map_err(|error| {
-            let message = format!("cannot put the table in {}: {}", file.display(), crate::error::chain(&error));
+            let message = format!("cannot put the table in {}: {}", file.display(), chain(&error));
             if error.is_usage() { Failure::usage(message) } else { Failure::host(message) }
         })?;
     }

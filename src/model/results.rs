@@ -12,6 +12,7 @@ use super::check_id::{CheckGlob, CheckId};
 use super::component::{Component, Subject};
 use super::device::ComputeCapability;
 use super::fault::FaultKind;
+use super::framework::DEVICE;
 use super::protocol::Loaded;
 use super::serde_as_text;
 use super::version::{Requirement, Version};
@@ -313,6 +314,11 @@ impl CheckResult {
         self.message = format!("blocked by {cause}: {}", self.message);
         (self.status, self.blocked_by) = (Status::Skip, Some(cause.clone()));
         (self.kind, self.fix, self.skip_reason) = (None, None, Some(SkipReason::SameCause));
+    }
+
+    /// Only a framework's CPU-only build has its `device` check skipped in this way.
+    pub fn shows_a_cpu_only_build(&self) -> bool {
+        self.id.case() == DEVICE && self.is_skipped_as(SkipReason::Unsupported)
     }
 
     pub fn is_skipped_as(&self, reason: SkipReason) -> bool {

@@ -25,13 +25,12 @@ pub fn remove_reports(folder: &Path) -> io::Result<()> {
 
 /// Makes the reports say that `command` was refused. The last run's results stay, but no longer read as green.
 pub fn record(folder: &Path, command: &str, why: &str, render: Render) -> io::Result<()> {
-    remove_reports(folder)?;
     let (_lock, run) = (claim(folder)?, super::new_run());
     let cell = Cell::new(command.to_owned(), Base::Image(String::new()));
     let why = format!("the command was refused, and started nothing: {why}");
     let cells = vec![CellResult::not_run_because(&cell, &run.id, why, "Correct the command, and run it again.")];
     let results = Results { format: FORMAT, name: "refused".to_owned(), run, cells, ..Results::default() };
-    remove_own(folder, &[REFUSED]);
+    remove_own(folder, &[JUNIT, TABLE, PAGE, REFUSED]);
     // What is still there is the user's.
     let is_free = |name: &str| folder.join(name).symlink_metadata().is_err();
     if is_free(REFUSED) {

@@ -40,14 +40,13 @@ impl Store {
     /// earlier files of the `spared` cells stay until this run replaces them, as do those of results that it keeps.
     pub fn begin(folder: &Path, mut planned: Results, spared: &[&str], render: Render) -> io::Result<Self> {
         let _lock = claim(folder)?;
-        planned.name = mask(&planned.name);
         planned.cells.iter_mut().for_each(|cell| cell.image.reference = mask(&cell.image.reference));
         let mut spared: HashSet<_> = spared.iter().map(|id| cell_stem(folder, id)).collect();
+        let to_run: HashSet<_> = planned.cells.iter().filter(|it| it.run == planned.run.id).map(|it| &it.id).collect();
         for kept in planned.cells.iter().filter(|cell| cell.has_run()) {
             let (shared, own) = (cell_stem(folder, &kept.id), result_stem(folder, kept));
             // A cell that runs again needs the shorter name for its new result.
-            let runs_again = planned.cells.iter().any(|cell| cell.id == kept.id && cell.run == planned.run.id);
-            if runs_again && !own.with_added_extension("json").exists() {
+            if to_run.contains(&kept.id) && !own.with_added_extension("json").exists() {
                 FILES_OF_A_CELL
                     .iter()
                     .for_each(|it| _ = fs::rename(shared.with_added_extension(it), own.with_added_extension(it)));

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::attempt::{self, Attempt};
 use super::launch::Ready;
-use super::{Runner, control, now, refusal};
+use super::{Runner, control, refusal};
 use crate::engine::gpu::{self, Claim, Lease};
 use crate::engine::{Engine, EngineError, Launch};
 use crate::model::cell::{Cell, Entrypoint, GpuChoice};
@@ -16,6 +16,7 @@ use crate::model::progress::Progress;
 use crate::model::results::{CellResult, CheckResult, Status, Verdict};
 use crate::model::text::printable;
 use crate::model::transcript::Transcript;
+use crate::results::now;
 use crate::verdict::retry::{self, Crowding, Review};
 use crate::verdict::{self, startup};
 

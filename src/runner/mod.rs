@@ -32,7 +32,7 @@ use crate::model::environment::Environment;
 use crate::model::progress::Progress;
 use crate::model::results::{CellResult, FORMAT, Results, Run, Verdict};
 use crate::provision::wheels::Installer;
-use crate::results::now;
+use crate::results::new_run;
 use crate::results::provenance::Provenance;
 use crate::results::store::{Render, Store};
 use crate::verdict::Warnings;
@@ -92,8 +92,9 @@ pub async fn run(
     report: &(dyn Fn(Progress<'_>) + Sync),
     interrupt: &CancellationToken,
 ) -> Result<Results, StoreError> {
+    let run = new_run();
     let mut runner = Runner {
-        id: format!("{:016x}", fastrand::u64(..)),
+        id: run.id.clone(),
         options,
         cells,
         containers: OnceCell::new(),
@@ -111,8 +112,8 @@ pub async fn run(
     let failed = |source, results| StoreError { folder: options.out.clone(), source, results };
     let kept_for_reuse: Vec<_> =
         cells.iter().filter(|it| options.earlier.needs(&options.out, it)).map(|it| &*it.id).collect();
-    let mut store =
-        Store::begin(&options.out, runner.planned(name), &kept_for_reuse, render).map_err(|it| failed(it, None))?;
+    let mut store = Store::begin(&options.out, runner.planned(name, run), &kept_for_reuse, render)
+        .map_err(|it| failed(it, None))?;
 
     runner.jobs = runner.stop.run_until_cancelled(runner.choose_jobs()).await.unwrap_or(1);
     let mut queue: Vec<_> = cells.iter().enumerate().collect();
@@ -164,15 +165,12 @@ pub async fn run(
 }
 
 impl Runner<'_> {
-    fn planned(&self, name: &str) -> Results {
+    fn planned(&self, name: &str, run: Run) -> Results {
         let run = Run {
-            id: self.id.clone(),
-            gpuvet: env!("CARGO_PKG_VERSION").to_owned(),
-            started: now(),
             checks: self.options.checks.clone(),
             skip: self.options.skip.clone(),
             strict: self.options.warnings == Warnings::Fail,
-            ..Run::default()
+            ..run
         };
         let cells = self.cells.iter().map(|cell| CellResult::not_run(cell, &self.id)).collect();
         self.options.provenance.stamp(Results {

@@ -6,7 +6,6 @@ use crate::model::cell::Cell;
 use crate::model::check_id::{CheckGlob, CheckId};
 use crate::model::component::Component;
 use crate::model::fault::FaultKind;
-use crate::model::framework::DEVICE;
 use crate::model::library::Library;
 use crate::model::results::{CheckResult, Evidence, SkipReason, Status};
 use crate::model::transcript::Transcript;
@@ -88,8 +87,7 @@ pub fn objection(
         let fix = "Skip less. For an audit alone, use `--gpus none` or `--checks audit`.";
         return finding(Status::Fail, format!("`skip` leaves no check{what}"), fix);
     }
-    // Only a CPU-only build has its `device` check skipped in this way.
-    let cpu_only = checks.iter().filter(|it| it.id.case() == DEVICE && is_unsupported(it));
+    let cpu_only = checks.iter().filter(|it| it.shows_a_cpu_only_build());
     let cpu_only: Vec<_> = cpu_only.map(|device| device.id.group()).collect();
     match selected.iter().find(|it| !cpu_only.contains(&it.id.group())) {
         Some(first) => {

@@ -69,8 +69,7 @@ fn unmet(glob: &CheckGlob, gpus: &GpuChoice, left_out: &[CheckId], checks: &[Che
         let status = match blocker.map(|it| it.status) {
             Some(Status::Fail | Status::Error) => return None,
             Some(_) => Status::Fail,
-            // Only a CPU-only build has its `device` check skipped in this way.
-            None if check.id.case() == DEVICE && unsupported => Status::Fail,
+            None if check.shows_a_cpu_only_build() => Status::Fail,
             None if any_ran && unsupported => return None,
             // What the user has asked to run with no GPU is not the host's error.
             None if *gpus == GpuChoice::None && !check.is_skipped_as(SkipReason::ByUser) => Status::Skip,

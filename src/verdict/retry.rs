@@ -102,6 +102,7 @@ mod tests {
     use super::*;
     use crate::model::cell::{Base, Cell};
     use crate::model::check_id::CheckId;
+    use crate::model::results::Evidence;
     use Crowding::*;
     use Status::{Error, Fail, Pass};
 
@@ -110,6 +111,7 @@ mod tests {
             |&(id, status, kind): &(&str, _, _)| CheckResult::new(CheckId::new(id), status, "").because(kind, "");
         let mut result = CellResult::not_run(&Cell::new(String::new(), Base::Host), "");
         result.checks = checks.iter().map(check).collect();
+        result.checks.iter_mut().filter(|it| it.status == Pass).for_each(|it| it.evidence = Some(Evidence::Compared));
         result.verdict = crate::verdict::verdict_of(&result.checks);
         result
     }
@@ -142,6 +144,6 @@ mod tests {
         };
         assert_eq!(failing_after(&[("a", Fail, Timeout), ("b", Fail, Crash)]), (Verdict::Fail, 1));
         assert_eq!(failing_after(&[("a", Error, OutOfMemory), ("c", Fail, IllegalAccess)]), (Verdict::Fail, 1));
-        assert_eq!(failing_after(&[("a", Error, OutOfMemory), ("b", Fail, NoAlgorithm)]), (Verdict::Audited, 0));
+        assert_eq!(failing_after(&[("a", Error, OutOfMemory), ("b", Fail, NoAlgorithm)]), (Verdict::Pass, 0));
     }
 }

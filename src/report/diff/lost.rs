@@ -7,7 +7,6 @@ use crate::model::catalog::version_id;
 use crate::model::check_id::CheckId;
 use crate::model::component::Component;
 use crate::model::fault::FaultKind;
-use crate::model::framework::DEVICE;
 use crate::model::results::{CellResult, CheckResult, Run, SkipReason, Status, Verdict};
 
 /// A kind and a message for what the image had, and has no more. A loss that fails a check is told under that check.
@@ -29,12 +28,11 @@ pub fn components(old: &CellResult, new: &CellResult, new_run: &Run) -> Vec<(Fau
     let lost =
         (!lost.is_empty()).then(|| (FaultKind::LibraryMissing, format!("the image has lost {}", lost.join(", "))));
 
-    let is_cpu_only = |check: &CheckResult| check.id.case() == DEVICE && check.is_skipped_as(SkipReason::Unsupported);
     let had_gpu_build = |now: &&CheckResult| {
         let before = old.checks.iter().find(|check| check.id == now.id);
         before.is_some_and(|check| check.status != Status::Skip || check.is_skipped_as(SkipReason::NeedsGpu))
     };
-    let on_cpu = new.checks.iter().filter(|check| is_cpu_only(check)).filter(had_gpu_build);
+    let on_cpu = new.checks.iter().filter(|check| check.shows_a_cpu_only_build()).filter(had_gpu_build);
     let on_cpu = on_cpu.map(|it| (FaultKind::CpuFallback, format!("{} has lost its GPU build", it.id.group_name())));
     lost.into_iter().chain(on_cpu).collect()
 }
