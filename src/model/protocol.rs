@@ -198,8 +198,11 @@ pub enum Fact {
         path: String,
         may_be_the_program: bool,
     },
-    /// The errors of a background job that has failed, from a file. Only a line that gives a finding is published.
-    JobLog(String),
+    /// A background job that has failed, and its errors if they went to a file. Only a line that gives a finding is published.
+    LostJob {
+        program: String,
+        log: Option<String>,
+    },
     /// A check, and the name and value of a figure that it measured.
     Metric(CheckId, String, Metric),
     /// One of a model's outputs, where it has no reference.

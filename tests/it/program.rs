@@ -107,9 +107,13 @@ fn a_background_job_that_died_of_a_broken_install_is_warned_of() {
         "SERVER=no-module /server &\n/server &\nwait",
         "SERVER=late-no-module /server &\nexec /server",
         "SERVER=no-module /server >/log 2>&1 &\nsleep infinity",
+        "cd / && SERVER=no-module /server >/log 2>&1 &\nsleep infinity",
+        "app() { SERVER=no-module /server; }\napp &\nsleep 1\nfor n in 1 2 3 4 5 6 7; do echo ready; done\nsleep infinity",
+        "absent >/log 2>&1 &\nsleep infinity",
     ];
     side_by_side(scripts, |script| {
-        let run = check(&with_script(script, &[r#"CMD ["/start"]"#]), "").exits(0);
+        let root = root().program("/bin/bash").file("/start", format!("#!/bin/bash\n{script}\n"));
+        let run = check(&root.import(&[CUDA_PATH, r#"CMD ["/start"]"#]), "").exits(0);
         assert_eq!(run.cell(0).findings(), ["warn program/start program-broken"], "{script}");
     });
 }
@@ -137,11 +141,32 @@ fn a_jobs_log_neither_hides_the_programs_end_nor_blames_it_nor_is_published() {
 #[test]
 fn a_library_path_that_only_another_process_gets_is_named_and_warned_of_if_that_may_be_the_program() {
     needs!(engine());
-    for (rest, findings) in [("exec /server", &[][..]), ("/server &\nwait", &["warn program/start unknown"])] {
-        let run = check(&with_script(&format!("PORT=81 {OLD} /server &\n{rest}"), &[r#"CMD ["/start"]"#]), "").exits(0);
-        assert!(run.stdout.contains("`server` has the library path `/old:/cuda`"), "{}", run.stdout);
-        assert_eq!(run.cell(0).findings(), findings);
-    }
+    let warning = &["warn program/start unknown"][..];
+    let ways = [
+        (format!("PORT=81 {OLD} /server &\nexec /server"), "/old:/cuda", &[][..]),
+        (format!("PORT=81 {OLD} /server &\n/server &\nwait"), "/old:/cuda", warning),
+        (format!("PORT=81 /server &\n{OLD} /server &\nwait"), "/cuda", warning),
+        (format!("{OLD} /server --health &\n/server &\nwait"), "/old:/cuda", warning),
+    ];
+    side_by_side(ways, |(script, path, findings)| {
+        let run = check(&with_script(&script, &[r#"CMD ["/start"]"#]), "").exits(0);
+        assert!(run.stdout.contains(&format!("`server` has the library path `{path}`")), "{}", run.stdout);
+        assert_eq!(run.cell(0).findings(), findings, "{script}");
+    });
+}
+
+#[test]
+fn a_later_server_beside_the_program_does_not_give_the_checks_its_path() {
+    needs!(engine());
+    let ways = [
+        ("/server", [r#"CMD ["/start"]"#, "EXPOSE 8080"]),
+        ("/server", [r#"ENTRYPOINT ["/start"]"#, "EXPOSE 8080"]),
+        ("/bin/bash -c 'exec -a jupyter-lab /server'", [r#"CMD ["/start"]"#, "EXPOSE 81"]),
+    ];
+    side_by_side(ways, |(other, changes)| {
+        let script = format!("/server &\nPORT=81 {OLD} {other} &\nwait");
+        assert_eq!(cuda_that_is_vetted(&script, &changes), "12.6", "{other} {changes:?}");
+    });
 }
 
 #[test]
@@ -206,10 +231,10 @@ fn the_checks_get_the_environment_that_the_program_gets() {
 }
 
 #[test]
-fn a_server_in_the_background_does_not_give_the_checks_its_environment() {
+fn a_side_service_in_the_background_does_not_give_the_checks_its_environment() {
     needs!(engine());
     for delay in DELAYS {
-        let script = format!("/server &\n{delay}\nSELECT\nexec sleep infinity");
+        let script = format!("/bin/bash -c 'exec -a sshd /server' &\n{delay}\nSELECT\nexec sleep infinity");
         assert_eq!(
             cuda_that_is_vetted(&script, &[r#"ENTRYPOINT ["/start"]"#, r#"CMD ["--serve"]"#]),
             "12.1",

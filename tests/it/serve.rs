@@ -49,7 +49,7 @@ fn a_server_that_answers_from_the_cpu_fails_unless_it_is_meant_to() {
     needs!(engine());
     let (image, serve) = (image(&[]), format!("env: {{SERVER: on-cpu}}, requests: [{ECHO}]"));
     assert_eq!(run(&image, &serve).exits(1).cell(0).findings(), ["fail serve/kernels cpu-fallback"]);
-    for way in ["warming", "helped"] {
+    for way in ["warming", "late-warming", "helped"] {
         let run = run(&image, &serve.replace("on-cpu", way));
         assert_eq!(run.cell(0).findings(), ["fail serve/kernels cpu-fallback"], "{way}");
     }

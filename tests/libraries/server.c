@@ -66,6 +66,7 @@ int main(int count, char **words) {
     if (bind(listener, (void *)&address, sizeof address) || listen(listener, 8)) return perror("bind"), 1;
     if (is("prefork") && !fork()) execve("/server", (char *[]){"server", NULL}, (char *[]){"SERVER=late-no-module", NULL});
     if (is("prefork")) return wait(NULL), 3;
+    if (is("late-warming")) sleep(1), launch();
     if (is("slow")) sleep(1), fclose(fopen("/ready", "w"));
     static char request[1 << 16];
     for (;;) {
@@ -73,7 +74,7 @@ int main(int count, char **words) {
         char *body = client < 0 ? NULL : receive(client, request, sizeof request), *path = strchr(request, '/');
 #define AT(name) (body && !strncmp(path, name " ", sizeof name))
         if (AT("/health")) answer(client, loading-- > 0 ? 503 : 200, "");
-        if (AT("/echo")) is("on-cpu") || is("warming") || is("helped") ? (void)0 : launch(), answer(client, loading > 0 && is("strict") ? 503 : 200, body);
+        if (AT("/echo")) is("on-cpu") || is("warming") || is("late-warming") || is("helped") ? (void)0 : launch(), answer(client, loading > 0 && is("strict") ? 503 : 200, body);
         if (AT("/think")) sleep(2), answer(client, 200, "");
         if (AT("/queue")) answer(client, 200, ""), usleep(100000), launch();
         if (AT("/head")) answer(client, 200, request);

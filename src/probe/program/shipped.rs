@@ -1,8 +1,9 @@
 //! What the ways of running the image's program have in common.
 
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::thread;
 use std::time::Instant;
 
@@ -62,7 +63,9 @@ pub fn cannot_run(command: &Command, error: &io::Error) -> Outcome {
 pub fn spawn(mut command: Command, ledger: Option<Ledger>, kept_bytes: usize) -> Result<(Watched, Output), Outcome> {
     let unable = |error: io::Error| Outcome::Unable(error.to_string());
     let (log, pipe) = Output::record(kept_bytes, io::sink()).map_err(unable)?;
-    command.stdin(Stdio::null()).stdout(pipe.try_clone().map_err(unable)?).stderr(pipe);
+    // Opened as the engine does, which also tells it from the one that a shell opens for a background job.
+    let input = File::options().read(true).write(true).open("/dev/null").map_err(unable)?;
+    command.stdin(input).stdout(pipe.try_clone().map_err(unable)?).stderr(pipe);
     // Otherwise a script's `kill 0` would reach the probe.
     command.process_group(0);
     Ok((Watched::spawn(&mut command, ledger).map_err(|error| cannot_run(&command, &error))?, log))

@@ -20,9 +20,9 @@ use crate::probe::watch::{IDLE_AFTER, Watched};
 const LIMIT: Duration = Duration::from_secs(30);
 /// A single process that listens is up once it has rested for this long.
 const SERVING_AFTER: Duration = Duration::from_millis(10);
-/// How many logs of jobs that have ended are read, how much of either end is kept, and how long one may be.
-const LOST_JOBS: usize = 4;
-const LOG_BYTES: usize = 2 << 10;
+/// How many jobs that have ended are reported, how much of either end of a log is kept, and how long one may be.
+const LOST_JOBS: usize = 8;
+const LOG_BYTES: usize = 16 << 10;
 const LONGEST_LOG: u64 = 16 << 20;
 
 pub fn run(plan: &Plan) -> io::Result<()> {
@@ -55,12 +55,13 @@ fn watch(plan: &Plan, events: &Events) -> Result<(Outcome, String), Outcome> {
     let is_busy = watched.idle_for() <= IDLE_AFTER && watched.started.elapsed() > limit;
     let otherwise = if is_busy { State::Busy(limit.as_secs()) } else { State::Idle };
     let state = watched.end().or(port.map(State::Listening)).unwrap_or(otherwise);
-    variables::facts(&mut watched, &tree, &image.ports).into_iter().for_each(|fact| events.emit(&Event::Fact(fact)));
+    let variables = variables::facts(&mut watched, &tree, &image.ports, &lost);
     // What it prints as its helpers are killed says nothing about it.
     let so_far = watched.end().is_none().then(|| log.shown());
     watched.kill();
     let output = so_far.unwrap_or_else(|| log.wait_for_end().shown());
-    lost.iter().filter_map(|it| log_of(it).ok()).for_each(|it| events.emit(&Event::Fact(Fact::JobLog(it))));
+    let lost = lost.iter().map(|job| Fact::LostJob { program: job.name(), log: log_of(job) });
+    lost.chain(variables).for_each(|fact| events.emit(&Event::Fact(fact)));
     let awaited = awaited_mount(&output, &image.volumes).filter(|_| matches!(state, State::Exited(1..)));
     let skip = awaited.map(|path| Skip::NotExercised(format!("{} is to be mounted later", path.display())));
     Ok((skip.map_or(Outcome::Reached(state), Outcome::Skipped), output))
@@ -83,15 +84,18 @@ fn lost_jobs(watched: &Watched, tree: &Tree) -> Vec<Start> {
     let mut well = ledger.succeeded();
     well.extend(tree.members.iter().map(|it| it.pid));
     let is_lost = |it: &Start| it.by_shell && it.in_background && !well.contains(&it.pid);
-    let mut logs = HashSet::new();
-    ledger.starts().filter(is_lost).filter(|it| logs.insert(it.errors.0.clone())).take(LOST_JOBS).collect()
+    // A loop that waits for a server starts the same program many times.
+    let mut seen = HashSet::new();
+    ledger.starts().filter(is_lost).filter(|it| seen.insert((it.name(), it.errors.0.clone()))).take(LOST_JOBS).collect()
 }
 
 /// What has been written since a job began, if its errors go to a file.
-fn log_of(job: &Start) -> io::Result<String> {
+fn log_of(job: &Start) -> Option<String> {
     let ((path, before), mut kept) = (&job.errors, HeadAndTail::new(LOG_BYTES));
-    if fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() < LONGEST_LOG) {
-        kept.push(fs::read(path)?.get(*before as usize..).unwrap_or_default());
+    // A pipe has no path to be found by.
+    let file = fs::metadata(path).ok()?;
+    if file.is_file() && file.len() < LONGEST_LOG {
+        kept.push(fs::read(path).unwrap_or_default().get(*before as usize..).unwrap_or_default());
     }
-    Ok(kept.text())
+    Some(kept.text())
 }

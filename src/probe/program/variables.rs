@@ -7,6 +7,7 @@ use std::ffi::{OsStr, OsString};
 use super::shipped;
 use crate::model::protocol::Fact;
 use crate::model::watched::SEARCH_VARIABLES;
+use crate::probe::discover::program::name_of;
 use crate::probe::watch::Watched;
 use crate::probe::watch::ledger::Start;
 use crate::probe::watch::tree::{Member, Tree};
@@ -15,23 +16,50 @@ const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
 type Variables = BTreeMap<String, String>;
 
-/// The variables for the checks, and a process whose library path is another. `ports` are those that the image exposes.
-pub fn facts(watched: &mut Watched, tree: &Tree, ports: &[u16]) -> Vec<Fact> {
+/// What images run beside their program. Such a server is taken for the program only if there is no other.
+const SIDE_SERVICES: [&str; 9] =
+    ["jupyter", "sshd", "nginx", "caddy", "cloudflared", "code-server", "filebrowser", "syncthing", "tensorboard"];
+
+/// The variables for the checks, and a process whose library path is another. `ports` are those that the image exposes,
+/// and `lost` the background jobs that have failed.
+pub fn facts(watched: &mut Watched, tree: &Tree, ports: &[u16], lost: &[Start]) -> Vec<Fact> {
     // The first process has no record until it becomes another program.
     let mut chosen = shipped::start_of_program(watched, tree).map(|start| changed(&start)).unwrap_or_default();
-    let variables = |it: &Member| watched.start_of(it).map(|start| changed(&start));
     let candidates = candidates(watched, tree, ports);
-    let theirs: Vec<_> = candidates.iter().filter_map(variables).collect();
-    let is_shared = |(name, value): &(&String, &String)| theirs.iter().all(|it| it.get(*name) == Some(*value));
-    chosen.extend(theirs.iter().flatten().filter(is_shared).map(|(name, value)| (name.clone(), value.clone())));
+    let known = |it: &Member| Some((it.name(), changed(&watched.start_of(it)?)));
+    let theirs: Vec<_> = candidates.iter().filter_map(known).collect();
+    // Such a service says nothing by what it lacks, since a script starts it before preparing for the program.
+    let are_side_services = candidates.iter().all(is_side_service);
+    for name in SEARCH_VARIABLES {
+        let Some(((_, first), rest)) = theirs.split_first() else { break };
+        let matters = first.contains_key(name) || (chosen.contains_key(name) && !are_side_services);
+        if matters && rest.iter().all(|(_, it)| it.get(name) == first.get(name)) {
+            chosen.insert(name.to_owned(), value(first, name));
+        }
+    }
 
-    let apart = |it: &Member| {
-        let path = variables(it)?.remove(LIBRARY_PATH).filter(|path| Some(path) != chosen.get(LIBRARY_PATH))?;
-        let may_be_the_program = candidates.iter().any(|other| other.pid == it.pid);
-        Some(Fact::Unvetted { program: it.name(), path, may_be_the_program })
+    // A job that has failed may only have lacked a GPU.
+    let has_own_path = |(_, variables): &(String, Variables)| variables.contains_key(LIBRARY_PATH);
+    let lost = lost.iter().map(|it| (it.name(), changed(it))).filter(has_own_path);
+    let likely = theirs.into_iter().filter(|it| !are_side_services || has_own_path(it)).chain(lost);
+    let others = tree.workers().filter_map(known).filter(has_own_path);
+    let apart = |((program, variables), may_be_the_program)| {
+        let path = value(&variables, LIBRARY_PATH);
+        (path != value(&chosen, LIBRARY_PATH)).then_some(Fact::Unvetted { program, path, may_be_the_program })
     };
-    let unvetted = candidates.iter().chain(tree.workers()).find_map(apart);
+    let unvetted = likely.map(|it| (it, true)).chain(others.map(|it| (it, false))).find_map(apart);
     unvetted.into_iter().chain([Fact::Variables(chosen)]).collect()
+}
+
+/// What a script changed a variable to, or else the image's own value.
+fn value(changed: &Variables, name: &str) -> String {
+    changed.get(name).cloned().or_else(|| env::var(name).ok()).unwrap_or_default()
+}
+
+fn is_side_service(process: &Member) -> bool {
+    let is_listed = |word: &String| SIDE_SERVICES.iter().any(|it| name_of(word.as_ref()).starts_with(it));
+    // The interpreter, and its script or `-m` and a module.
+    process.arguments().iter().take(3).any(is_listed)
 }
 
 /// The processes that may be the image's program, where the foreground only launches them or waits for them.
@@ -46,7 +74,7 @@ fn candidates(watched: &Watched, tree: &Tree, ports: &[u16]) -> Vec<Member> {
         false if listens(program) => Vec::new(),
         false => Vec::from_iter(tree.descendants(program).into_iter().filter(|it| is_launched(it) && listens(it))),
     };
-    for is_likelier in [&listens as &dyn Fn(&Member) -> bool, &is_exposed] {
+    for is_likelier in [&listens as &dyn Fn(&Member) -> bool, &|it| !is_side_service(it), &is_exposed] {
         if found.iter().any(is_likelier) {
             found.retain(is_likelier);
         }

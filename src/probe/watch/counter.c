@@ -274,21 +274,25 @@ static char *const *entry_of(char *const *environment, const char *prefix) {
     return NULL;
 }
 
-static void record_program(char *const *arguments, char *const *environment) {
+/* A shell has a background job ignore this signal, or opens /dev/null for it to read. The probe opens that to write too. */
+static int is_in_background(void) {
+    struct sigaction quit;
+    char input[16] = "";
+    (void)!readlink("/proc/self/fd/0", input, sizeof input - 1);
+    if (same(input, "/dev/null") && (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) == O_RDONLY) return 1;
+    return sigaction(SIGQUIT, NULL, &quit) || quit.sa_handler == SIG_IGN;
+}
+
+/* `written` is how much of the file that its errors go to is not its own. */
+static void record_program(const char *program, char *const *environment, long written) {
     char name[32], head[PATH_MAX + 96], folder[PATH_MAX] = "", errors[PATH_MAX] = "";
     snprintf(name, sizeof name, "program-%lu", __atomic_fetch_add(counts + PROGRAMS, 1, __ATOMIC_RELAXED));
     int file = open_in_ledger(name, O_WRONLY | O_CREAT);
     if (file < 0) return;
     (void)!getcwd(folder, sizeof folder);
-    /* A shell has its background jobs ignore this signal. */
-    struct sigaction quit;
-    int in_background = sigaction(SIGQUIT, NULL, &quit) || quit.sa_handler == SIG_IGN;
-    int from = fcntl(STDERR_FILENO, F_GETFL) & O_APPEND ? SEEK_END : SEEK_CUR;
-    long written = lseek(STDERR_FILENO, 0, from);
     put(file, head,
-        1 + snprintf(head, sizeof head, "%d %d %d %u %u %ld %s", getpid(), is_shell, in_background, getuid(), getgid(),
-                     written < 0 ? 0 : written, folder));
-    const char *program = arguments && *arguments ? *arguments : "";
+        1 + snprintf(head, sizeof head, "%d %d %d %u %u %ld %s", getpid(), is_shell, is_in_background(), getuid(),
+                     getgid(), written < 0 ? 0 : written, folder));
     put(file, program, 1 + strlen(program));
     (void)!readlink("/proc/self/fd/2", errors, sizeof errors - 1);
     put(file, errors, 1 + strlen(errors));
@@ -312,7 +316,10 @@ static int start(int hook, pid_t *pid, const char *path, const void *actions, co
         environment = copy;
     }
     if (hook == EXECVE || hook == EXECVPE) {
-        if (counts[RECORDS_PROGRAMS]) record_program(arguments, environment);
+        if (counts[RECORDS_PROGRAMS]) {
+            int from = fcntl(STDERR_FILENO, F_GETFL) & O_APPEND ? SEEK_END : SEEK_CUR;
+            record_program(arguments && *arguments ? *arguments : "", environment, lseek(STDERR_FILENO, 0, from));
+        }
         note('X', getpid(), path);
         ((__typeof__(execve) *)real)(path, arguments, environment);
         return note('F', getpid(), path), -1;
@@ -368,8 +375,10 @@ static void hide_from_shell(void) {
         for (; *entry; entry++) entry[0] = entry[1];
 }
 
-static void note_success(int status, void *unused) {
+static void note_exit(int status, void *unused) {
     if (status == 0) note('E', getpid(), "");
+    /* A job whose program bash cannot find would otherwise leave no record. */
+    if (status == 127 && is_shell && is_in_background()) record_program(program_invocation_short_name, environ, 0);
 }
 
 __attribute__((constructor)) static void at_start(void) {
@@ -378,7 +387,7 @@ __attribute__((constructor)) static void at_start(void) {
     begin();
     for (size_t n = 0; n < LENGTH(SHELLS); n++) is_shell |= same(program_invocation_short_name, SHELLS[n]);
     if (is_shell) hide_from_shell();
-    if (counts[RECORDS_PROGRAMS]) on_exit(note_success, NULL);
+    if (counts[RECORDS_PROGRAMS]) on_exit(note_exit, NULL);
     dl_iterate_phdr(take_over_lookups, NULL);
     dl_iterate_phdr(look_for_driver, NULL);
     errno = error;

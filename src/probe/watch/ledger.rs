@@ -62,6 +62,12 @@ pub struct Start {
     pub variables: BTreeMap<OsString, OsString>,
 }
 
+impl Start {
+    pub fn name(&self) -> String {
+        name_of(self.program.as_ref()).to_owned()
+    }
+}
+
 impl Ledger {
     pub fn for_kernels() -> io::Result<Self> {
         Self::create(0)

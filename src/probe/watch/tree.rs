@@ -264,6 +264,8 @@ pub struct Listener {
     pub port: u16,
     /// Where to reach it, as a URL spells that.
     pub host: String,
+    /// Whether it has a connection that its program has not accepted yet.
+    pub has_backlog: bool,
     inode: String,
 }
 
@@ -281,7 +283,13 @@ pub fn listeners() -> Vec<Listener> {
             Err(_) if bytes == [0; 4] => "127.0.0.1".to_owned(),
             Err(_) => std::net::Ipv4Addr::from(<[u8; 4]>::try_from(bytes).ok()?).to_string(),
         };
-        Some(Listener { port: u16::from_str_radix(port, 16).ok()?, host, inode: (*fields.get(9)?).to_owned() })
+        let has_backlog = !fields.get(4)?.ends_with(":00000000");
+        Some(Listener {
+            port: u16::from_str_radix(port, 16).ok()?,
+            host,
+            has_backlog,
+            inode: (*fields.get(9)?).to_owned(),
+        })
     };
     ["net/tcp", "net/tcp6"]
         .map(|it| text(process::id(), it))

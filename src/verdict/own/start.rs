@@ -35,6 +35,7 @@ fn broken() -> &'static Regex {
         | version\ .[A-Z]+_[0-9.]+.\ not\ found | bad\ interpreter | required\ file\ not\ found | [Ee]xec\ format\ error
         | command\ not\ found | :\ [0-9]+:\ .*:\ not\ found | :\ exec:\ .*not\ found | numpy\.dtype\ size\ changed
         | ^No\ module\ named | ERR_MODULE_NOT_FOUND\] | operator\ [a-z]+::[a-z_]+\ does\ not\ exist | (/activate|\.sh):\ No\ such\ file
+        | ^(nohup|env|setsid|timeout|stdbuf):\ .*No\ such\ file
         | :\ (line\ )?[0-9]+:\ [Ss]yntax\ error | :\ [0-9]+:\ (\.:\ )?(cannot|Can't)\ open"
     )
 }
@@ -91,6 +92,10 @@ fn want_in(line: &str) -> Option<&'static str> {
 
 /// The line that shows a broken install, if the output ends with one and not with a want or another exception.
 fn sign_of_a_broken_install(output: &str) -> Option<&str> {
+    sign_within(LAST_LINES, output)
+}
+
+fn sign_within(last_lines: usize, output: &str) -> Option<&str> {
     let is_exception = |line: &&str| regex!(r"^[[:alnum:]_.]*(Error|Exception|NotFound)(: |:?$)").is_match(line);
     let passes_one_on =
         |line: &str| regex!(r"ChildFailedError|CalledProcessError|Failed to import|See root cause").is_match(line);
@@ -101,7 +106,7 @@ fn sign_of_a_broken_install(output: &str) -> Option<&str> {
         Some((at, line)) if passes_one_on(line) && !last_words(output).take(at).any(|it| broken().is_match(it)) => {
             (at + 1, 60)
         }
-        _ => (0, LAST_LINES),
+        _ => (0, last_lines),
     };
     let settles = |line: &&str| {
         broken().is_match(line) || want_in(line).is_some() || (is_exception(line) && !passes_one_on(line))
@@ -144,26 +149,37 @@ pub fn is_usage_error(output: &str) -> bool {
 
 /// Adds what was seen of the processes beside the program.
 pub fn with_other_processes(mut result: CheckResult, output: &str, transcript: &Transcript) -> CheckResult {
+    if result.status == Status::Pass {
+        let lost = transcript.facts.iter().filter_map(|fact| match fact {
+            Fact::LostJob { program, log } => Some(lost_job(&result.id, program, log.as_deref(), output)),
+            _ => None,
+        });
+        result = lost.min_by_key(|it| it.status != Status::Warn).unwrap_or(result);
+    }
     for fact in &transcript.facts {
-        match fact {
-            Fact::JobLog(log) if result.status == Status::Pass => match (ends_broken(log), failed_install(output)) {
-                (Some(_), Some(line)) => result = not_exercised(&result.id, "the network", line),
-                (Some(line), None) => {
-                    result = finding(&result.id, Status::Warn, "a background job ended, and its last words were", line)
-                }
-                (None, _) => {}
-            },
-            Fact::Unvetted { program, path, may_be_the_program } => {
-                result.message += &format!("; `{program}` has the library path `{path}`, which the checks did not get");
-                if *may_be_the_program && result.status == Status::Pass {
-                    let fix = "EXPOSE the port of the server that is the program, and no other server's, or give all the same path.";
-                    result = CheckResult { status: Status::Warn, ..result }.because(Unknown, fix);
-                }
-            }
-            _ => {}
+        let Fact::Unvetted { program, path, may_be_the_program } = fact else { continue };
+        result.message += &format!("; `{program}` has the library path `{path}`, which the checks did not get");
+        if *may_be_the_program && matches!(result.status, Status::Pass | Status::Skip) {
+            let fix =
+                "EXPOSE the port of the server that is the program, and no other server's, or give all the same path.";
+            result = CheckResult::new(result.id, Status::Warn, result.message).because(Unknown, fix);
         }
     }
     result
+}
+
+/// A job with no `log` wrote into the `output` of all, where any number of others' lines may follow its own.
+fn lost_job(id: &CheckId, program: &str, log: Option<&str>, output: &str) -> CheckResult {
+    let (own, reach) = log.map_or((output, usize::MAX), |log| (log, LAST_LINES));
+    let how = format!("its background job `{program}` failed");
+    match (sign_within(reach, up_to_the_first_worker(own)), failed_install(own).or(failed_install(output))) {
+        (Some(_), Some(line)) => not_exercised(id, "the network", line),
+        (Some(line), None) => finding(id, Status::Warn, &how, line),
+        (None, _) => {
+            let message = format!("a part of the program was not exercised: {how}");
+            CheckResult::skipped(id.clone(), SkipReason::NotExercised, message)
+        }
+    }
 }
 
 fn not_exercised(id: &CheckId, want: &str, line: &str) -> CheckResult {
@@ -266,6 +282,21 @@ mod tests {
         let own = ["", "No CUDA GPUs are available\n", "ModuleNotFoundError: No module named 'b'\n"];
         assert_eq!(own.map(status), [Status::Skip, Status::Skip, Status::Warn]);
         assert_eq!(status(&format!("WARN exited: b (exit status 127; not expected)\n{}", own[2])), Status::Warn);
+    }
+
+    #[test]
+    fn a_job_that_has_failed_is_no_pass() {
+        let status =
+            |log: Option<&str>, output: &str| lost_job(&CheckId::new("program/start"), "a", log, output).status;
+        let (missing, later) = ("ModuleNotFoundError: No module named 'b'\n", "the pod is ready\n".repeat(9));
+        let gunicorn = format!("{missing}Worker exiting (pid: 9)\n{later}HaltServer: Worker failed to boot.\n");
+        for log in [missing, &gunicorn, "nohup: failed to run command 'b': No such file or directory"] {
+            assert_eq!([status(Some(log), ""), status(None, &format!("{log}\n{later}"))], [Status::Warn; 2], "{log}");
+        }
+        let no_network = format!("ERROR: No matching distribution found for b\n{missing}");
+        for log in ["", &no_network, &format!("{missing}RuntimeError: Found no NVIDIA driver\n")] {
+            assert_eq!([status(Some(log), missing), status(None, log)], [Status::Skip; 2], "{log}");
+        }
     }
 
     #[test]

@@ -226,7 +226,19 @@ impl<'a> Session<'a> {
         if by_health_check {
             return self.try_health_check(limit);
         }
-        Ok(Ok(format!("it was listening on {}", self.address.as_deref().unwrap_or_default())))
+        self.try_accepting(limit)
+    }
+
+    /// A port can open long before the program has loaded, as gunicorn's does. Its warm-up must not count as an answer's.
+    fn try_accepting(&mut self, limit: Duration) -> Step<Result<String, String>> {
+        let (address, since) = (self.address.clone().unwrap_or_default(), Instant::now());
+        while tree::listeners().iter().any(|it| it.has_backlog && address.ends_with(&format!(":{}", it.port))) {
+            if self.alive().map(|_| since.elapsed() > limit)? {
+                return Ok(Err(format!("it opened {address}, and accepted no connection")));
+            }
+            self.watched.pause();
+        }
+        Ok(Ok(format!("it was listening on {address}")))
     }
 
     fn try_health_check(&mut self, limit: Duration) -> Step<Result<String, String>> {
