@@ -30,6 +30,8 @@ pub struct Request {
     pub task: Task,
     /// The GPU, if `driver/init` has found it by now.
     pub device: Option<Device>,
+    /// The checks that the worker can prepare for: this one or the one that it warms up for, and the likely next ones.
+    pub coming: Vec<(CheckId, Task)>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -22,6 +22,7 @@ const QUICK_LIMIT: Duration = Duration::from_secs(120);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum JobName {
     Versions,
+    /// Also has the loader's small libraries, which saves a CUDA context.
     Driver,
     Audit,
     Native(StackKind, NativeJob),
@@ -44,6 +45,14 @@ pub enum NativeJob {
 }
 
 impl JobName {
+    pub fn stack(self) -> Option<StackKind> {
+        match self {
+            Self::Driver => Some(StackKind::Loader),
+            Self::Native(stack, _) => Some(stack),
+            _ => None,
+        }
+    }
+
     /// Jobs that want the GPU to themselves start when those of every earlier stage have ended.
     pub fn stage(self) -> u8 {
         match self {
@@ -173,7 +182,10 @@ impl StackLibrary {
 
     /// A job on its stack.
     pub fn job(&self, job: NativeJob) -> JobName {
-        JobName::Native(self.stack, job)
+        match (self.stack, job) {
+            (StackKind::Loader, NativeJob::Small) => JobName::Driver,
+            (stack, job) => JobName::Native(stack, job),
+        }
     }
 
     pub fn version(&self) -> Planned {

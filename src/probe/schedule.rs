@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::checks;
 use super::planned::{JobName, NativeJob, Planned};
-use crate::model::catalog::DRIVER_INIT;
 use crate::model::catalog::group::Group;
+use crate::model::catalog::{DRIVER_INIT, LARGE_REFERENCE};
 use crate::model::check_id::CheckId;
 use crate::model::environment::Environment;
 use crate::model::library::Library;
@@ -23,7 +23,7 @@ pub struct Job {
 
 impl Job {
     fn new(name: JobName, checks: &[Planned], environment: &Environment) -> Self {
-        let stack = environment.stacks.iter().find(|stack| matches!(name, JobName::Native(it, _) if it == stack.kind));
+        let stack = environment.stacks.iter().find(|stack| Some(stack.kind) == name.stack());
         let cudnn = stack.and_then(|stack| stack.libraries.get(&Library::Cudnn));
         let slow = checks.iter().filter(|it| it.placement == Placement::HelperFirst && it.skip.is_none()).count();
         // The driver makes one context at a time, so each helper delays all other workers.
@@ -44,7 +44,9 @@ pub fn jobs(plan: &Plan, environment: &Environment) -> (Vec<Job>, Vec<CheckId>) 
     let mut checks: Vec<_> = Group::all().flat_map(|group| checks::planned(group, plan, environment)).collect();
     // A native job's lead starts on what only it may run, while its helpers work through the rest.
     let is_shared = |it: &Planned| matches!(it.job, JobName::Native(..)) && it.placement != Placement::LeadOnly;
-    checks.sort_by_key(|check| (check.job, is_shared(check)));
+    // Every other job waits for these.
+    let is_awaited = |it: &Planned| [DRIVER_INIT, LARGE_REFERENCE].contains(&it.id.as_str());
+    checks.sort_by_key(|check| (check.job, !is_awaited(check), is_shared(check)));
     let possible = |check: &&Planned| check.skip.is_none() && (!check.needs_gpu || plan.gpu == GpuUse::Required);
     let declared: Vec<_> = plan.declared.iter().map(|it| environment.check_of(it.subject)).collect();
 

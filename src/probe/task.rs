@@ -27,6 +27,8 @@ pub enum Task {
     Policy(Rule),
     /// The part of `DriverInit` that uses no GPU memory. It runs only as a warm-up, and is never reported.
     DriverOpen,
+    /// Makes the worker's CUDA context, likewise.
+    DriverContext,
     DriverInit,
     DriverPtx,
     DriverRuntime,

@@ -22,8 +22,9 @@ pub fn run() -> io::Result<()> {
     let assignment = serde_json::from_str(&lines.next().ok_or(io::ErrorKind::UnexpectedEof)??)?;
     let (mut context, mut checks) = (Context::new(assignment, socket), Checks::default());
     for line in lines {
-        let Request { id, task, device } = serde_json::from_str(&line?)?;
+        let Request { id, task, device, coming } = serde_json::from_str(&line?)?;
         context.device = device;
+        checks.trials.expect(&coming);
         let (Ok(outcome) | Err(outcome)) = checks.run(&task, &id, &context);
         // A worker is not reused after a command, so that anything the command left running is killed with it.
         let reusable = !matches!(task, Task::Command(_)) && (outcome.succeeded() || !context.is_poisoned());

@@ -62,19 +62,34 @@ pub const VIDEO: conv::Shape = conv::Shape {
     ..PLAIN
 };
 
+/// The trigger of a known bug.
+const STRIDED_VOLUME: conv::Shape = conv::Shape {
+    batch: 16,
+    channels: 512,
+    filters: 7,
+    groups: 1,
+    size: Volume([3, 3, 8]),
+    kernel: [3, 3, 1],
+    padding: [1, 3, 0],
+    stride: [2, 2, 3],
+    dilation: [1, 3, 3],
+};
+
 type ConvRow = (&'static str, &'static [Dtype], Layout, Direction, conv::Shape, Tier);
 
 #[rustfmt::skip]
 const CONVOLUTIONS: &[ConvRow] = &[
+    // These two fill the GPU, so they run while the other workers are still starting.
+    ("image-2d",                 HALVES, Nhwc, Forward, IMAGE, Standard),
+    ("video-3d",                 HALVES, Nchw, Forward, VIDEO, Standard),
     ("stem",                     HALVES, Nchw, Forward, STEM, Standard),
     ("backbone",                 HALVES, Nhwc, Forward, BACKBONE, Standard),
     ("backbone-backward-data",   HALVES, Nhwc, BackwardData, BACKBONE, Standard),
     ("backbone-backward-filter", HALVES, Nhwc, BackwardFilter, BACKBONE, Standard),
     ("shortcut",                 HALVES, Nhwc, Forward, SHORTCUT, Standard),
-    ("image-2d",                 HALVES, Nhwc, Forward, IMAGE, Standard),
-    ("video-3d",                 HALVES, Nchw, Forward, VIDEO, Standard),
     ("video-3d",                 &[Tf32], Nchw, Forward, VIDEO, Full),
     ("video-3d-backward-data",   HALVES, Nchw, BackwardData, VIDEO, Full),
+    ("strided-3d-backward-data", &[Bf16], Nhwc, BackwardData, STRIDED_VOLUME, Full),
 ];
 
 pub fn cases() -> impl Iterator<Item = (CheckId, Work, Tier)> {

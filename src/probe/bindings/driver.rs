@@ -218,6 +218,10 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    pub fn size(&self) -> usize {
+        self.bytes
+    }
+
     pub fn all(&self) -> Span<'_> {
         self.inside(0)
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Result;
 use super::driver::{Gpu, Span};
-use super::library::{Api, Descriptor, Handle, SharedLibrary, call, create, raw_call, text};
+use super::library::{Api, Handle, SharedLibrary, call, raw_call, text};
 
 const FLOAT32: i32 = 7;
 
@@ -24,16 +24,15 @@ pub enum Reduction {
     Average = 4,
 }
 
-/// An f32 all-reduce in a communicator of this one GPU.
+/// An f32 all-reduce in a communicator of this one GPU. That ends with the worker, since destroying it takes half a second.
 pub fn all_reduce(library: SharedLibrary, gpu: Gpu, reduction: Reduction, [input, out]: [Span<'_>; 2]) -> Result<()> {
-    let api = Api { library, describe };
-    // SAFETY: the documented signatures; the communicator outlives its work.
+    let (api, mut communicator) = (Api { library, describe }, ptr::null_mut());
+    // SAFETY: the documented signatures, with a live output.
     unsafe {
-        let communicator =
-            create!(api, |made| ncclCommInitAll(made => *mut Handle, 1 => i32, &0 => *const i32), ncclCommDestroy)?;
+        call!(api, ncclCommInitAll(&mut communicator => *mut Handle, 1 => i32, &0 => *const i32))?;
         call!(api, ncclAllReduce(
             input.address => u64, out.address => u64, input.bytes / 4 => usize, FLOAT32 => i32, reduction as i32 => i32,
-            communicator.handle => Handle, ptr::null_mut() => Handle,
+            communicator => Handle, ptr::null_mut() => Handle,
         ))?;
         gpu.synchronize()
     }

@@ -136,7 +136,10 @@ impl RankProcess {
             Self { child: command.arg(WORKER_ARGUMENT).envs(variables).stdin(OwnedFd::from(theirs)).spawn()?, socket };
         let (plan, environment, stack) = (context.plan.clone(), context.environment.clone(), context.stack.clone());
         channel::send(&process.socket, &Assignment { plan, environment, stack })?;
-        channel::send(&process.socket, &Request { id: id.clone(), task: Task::Rank(rank), device: None })?;
+        channel::send(
+            &process.socket,
+            &Request { id: id.clone(), task: Task::Rank(rank), device: None, coming: Vec::new() },
+        )?;
         Ok(process)
     }
 

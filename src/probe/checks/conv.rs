@@ -1,6 +1,6 @@
 //! `conv/*`: convolutions and their gradients, through every algorithm that cuDNN's heuristics offer.
 
-use super::measure::{measure, upload, worst_of};
+use super::measure::{Output, measure_each, upload};
 use super::once;
 use super::tally::{Tally, no_algorithm};
 use crate::model::catalog::conv::{Case, Layout, Size, cases};
@@ -14,10 +14,10 @@ use crate::model::placement::Placement;
 use crate::model::protocol::{Outcome, Plan, Severity};
 use crate::model::version::Version;
 use crate::probe::bindings::cudnn::{Cudnn, is_refusal};
-use crate::probe::bindings::driver::{Buffer, Gpu, Span};
+use crate::probe::bindings::driver::Buffer;
 use crate::probe::bindings::library::SharedLibrary;
 use crate::probe::context::{Checked, Context};
-use crate::probe::oracle::{self, Inputs, Pattern, Reference, Trial};
+use crate::probe::oracle::{self, Trial};
 use crate::probe::planned::{Planned, StackLibrary};
 use crate::probe::task::Task;
 
@@ -42,6 +42,8 @@ pub fn planned_init(cudnn: &StackLibrary) -> Planned {
 #[derive(Default)]
 pub struct Conv {
     handle: Option<(Cudnn, Version)>,
+    /// The largest so far. The driver allocates for one process at a time, and for none while another ends.
+    workspace: Option<Buffer>,
 }
 
 impl Conv {
@@ -75,16 +77,25 @@ impl Conv {
         Ok(Outcome::Worked("made a cuDNN handle, and its heuristics answer".to_owned()))
     }
 
-    pub fn run(&mut self, case: Case, id: &CheckId, context: &Context) -> Checked<Outcome> {
+    pub fn run(&mut self, case: Case, trials: Vec<Trial>, context: &Context) -> Checked<Outcome> {
+        let mut workspace = self.workspace.take();
         let (cudnn, version) = self.handle(context)?;
-        match case.unsupported(context.gpu()?.capability()?, version) {
+        let outcome = match case.unsupported(context.gpu()?.capability()?, version) {
             Some(reason) => Ok(Outcome::unsupported(reason)),
-            None => every_algorithm(id, case, cudnn, context),
-        }
+            None => every_algorithm(case, &trials, cudnn, &mut workspace, context),
+        };
+        self.workspace = workspace;
+        outcome
     }
 }
 
-fn every_algorithm(id: &CheckId, case: Case, cudnn: &Cudnn, context: &Context) -> Checked<Outcome> {
+fn every_algorithm(
+    case: Case,
+    trials: &[Trial],
+    cudnn: &Cudnn,
+    workspace: &mut Option<Buffer>,
+    context: &Context,
+) -> Checked<Outcome> {
     let (gpu, convolution) = (context.gpu()?, cudnn.convolution(case)?);
     let capability = gpu.capability()?;
     let mut algorithms = match convolution.algorithms() {
@@ -97,28 +108,26 @@ fn every_algorithm(id: &CheckId, case: Case, cudnn: &Cudnn, context: &Context) -
             algorithms.push(plain);
         }
     }
-    let trials = Pattern::for_partial_sums(case.dtype).iter().map(|pattern| on_gpu(gpu, id, case, *pattern));
-    let trials = trials.collect::<Checked<Vec<_>>>()?;
+    let on_gpu =
+        |it: &Trial| Ok([upload(gpu, &it.operands[0], case.dtype)?, upload(gpu, &it.operands[1], case.dtype)?]);
+    let operands = trials.iter().map(on_gpu).collect::<Checked<Vec<_>>>()?;
+    let mut outputs: Vec<_> = trials.iter().map(|it| Output::dense(&it.reference, case.dtype.stored_as())).collect();
     let mut tally = Tally::default();
     for algorithm in algorithms {
         context.step(format!("running {algorithm}"));
-        let precision = oracle::conv::precision(case.dtype, algorithm.name, algorithm.transformed(capability));
-        let measured = || {
-            let workspace = gpu.allocate(convolution.workspace_bytes(algorithm)?)?;
-            worst_of(&trials, |([a, b], reference)| {
-                let launch = |out: Span<'_>| convolution.run(algorithm, workspace.all(), [a.all(), b.all(), out]);
-                measure(gpu, reference, precision, launch)
+        let precision = oracle::conv::precision(&case, algorithm.name, algorithm.transformed(capability));
+        let mut measured = || {
+            let bytes = convolution.workspace_bytes(algorithm)?;
+            let kept = workspace.take().filter(|it| it.size() >= bytes);
+            let workspace = workspace.insert(kept.map_or_else(|| gpu.allocate(bytes), Ok)?).part(0, bytes);
+            measure_each(gpu, &mut outputs, precision, |trial, out| {
+                let [a, b] = &operands[trial];
+                convolution.run(algorithm, workspace, [a.all(), b.all(), out])
             })
         };
         tally.add(algorithm, measured(), is_refusal)?;
     }
     Ok(tally.outcome().unwrap_or_else(|why| declined(&case, capability, &why)))
-}
-
-fn on_gpu(gpu: Gpu, id: &CheckId, case: Case, pattern: Pattern) -> Checked<([Buffer; 2], Reference)> {
-    let mut inputs = Inputs::new(id, case.dtype, pattern);
-    let Trial { operands, reference } = oracle::conv::trial(&case.shape, case.direction, case.layout, &mut inputs);
-    Ok(([upload(gpu, &operands[0], case.dtype)?, upload(gpu, &operands[1], case.dtype)?], reference))
 }
 
 fn declined(case: &Case, gpu: ComputeCapability, why: &str) -> Outcome {

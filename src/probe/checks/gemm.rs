@@ -1,6 +1,6 @@
 //! `gemm/*`: matrix products through cuBLAS, and through every algorithm that cuBLASLt's heuristics offer.
 
-use super::measure::{Columns, measure_columns, upload, worst_of};
+use super::measure::{Columns, Output, measure_each, upload};
 use super::once;
 use super::tally::{Tally, no_algorithm};
 use crate::model::catalog::GEMM_INIT;
@@ -16,7 +16,7 @@ use crate::probe::bindings::cublas_lt::{CublasLt, Operands};
 use crate::probe::bindings::driver::{Buffer, Gpu};
 use crate::probe::context::{CUDA_MAJORS, Checked, Context};
 use crate::probe::oracle::encoding::{encode, encode_e5m2};
-use crate::probe::oracle::{self, Inputs, Pattern, Reference, Trial};
+use crate::probe::oracle::{self, Pattern, Trial};
 use crate::probe::planned::{Planned, StackLibrary};
 use crate::probe::task::Task;
 
@@ -54,33 +54,31 @@ impl Gemm {
         self.handles(context).map(|_| Outcome::Worked("made cuBLAS and cuBLASLt handles".to_owned()))
     }
 
-    pub fn run(&mut self, case: &Case, id: &CheckId, context: &Context) -> Checked<Outcome> {
+    pub fn run(&mut self, case: &Case, trials: Vec<Trial>, context: &Context) -> Checked<Outcome> {
         let (lt, version) = self.handles(context)?;
         match case.unsupported(context.gpu()?.capability()?, version) {
             Some(reason) => Ok(Outcome::unsupported(reason)),
-            None => every_algorithm(id, case, lt, context),
+            None => every_algorithm(case, &trials, lt, context),
         }
     }
 }
 
-fn every_algorithm(id: &CheckId, case: &Case, lt: &CublasLt, context: &Context) -> Checked<Outcome> {
+fn every_algorithm(case: &Case, trials: &[Trial], lt: &CublasLt, context: &Context) -> Checked<Outcome> {
     let (gpu, shape) = (context.gpu()?, case.shape);
     let (product, algorithms) = match lt.product(*case, Reduction::Wide).and_then(|it| Ok((it.algorithms()?, it))) {
         Ok((algorithms, product)) => (product, algorithms),
         Err(error) if case.may_be_declined() && is_refusal(&error) => return Ok(declined(case, &error.to_string())),
         Err(error) => return Err(error.into()),
     };
-    let trials = oracle::gemm::patterns(case).iter().map(|pattern| OnGpu::new(gpu, id, case, *pattern));
-    let trials = trials.collect::<Checked<Vec<_>>>()?;
-    let (precision, columns) = (oracle::gemm::precision(case), Columns { rows: shape.m, pad: shape.pad[2] });
+    let trials = trials.iter().zip(oracle::gemm::patterns(case)).map(|(trial, it)| OnGpu::new(gpu, case, trial, *it));
+    let (operands, mut outputs): (Vec<_>, Vec<_>) = trials.collect::<Checked<_>>()?;
     let mut tally = Tally::default();
     for algorithm in algorithms {
         context.step(format!("running {algorithm}"));
-        let measured = worst_of(&trials, |it| {
-            measure_columns(gpu, &it.reference, precision, columns, it.before.as_deref(), |out| {
-                let third = it.third.as_ref().map(Buffer::all);
-                product.run(algorithm, Operands { a: it.a.all(), b: it.b.all(), third, out, alpha: it.alpha })
-            })
+        let measured = measure_each(gpu, &mut outputs, oracle::gemm::precision(case), |trial, out| {
+            let OnGpu { a, b, third, alpha } = &operands[trial];
+            let third = third.as_ref().map(Buffer::all);
+            product.run(algorithm, Operands { a: a.all(), b: b.all(), third, out, alpha: *alpha })
         });
         tally.add(algorithm, measured, |error| case.api == Api::Lt && is_refusal(error))?;
     }
@@ -100,20 +98,21 @@ fn declined(case: &Case, why: &str) -> Outcome {
     no_algorithm(Severity::Fail, "cuBLASLt", "this product", why)
 }
 
-/// A trial whose operands have been uploaded.
+/// A trial's operands.
 struct OnGpu {
     a: Buffer,
     b: Buffer,
     third: Option<Buffer>,
-    /// What the output holds at the launch, if that is added.
-    before: Option<Vec<f64>>,
     alpha: f64,
-    reference: Reference,
 }
 
 impl OnGpu {
-    fn new(gpu: Gpu, id: &CheckId, case: &Case, pattern: Pattern) -> Checked<Self> {
-        let Trial { operands, reference } = oracle::gemm::trial(case, &mut Inputs::new(id, case.dtype, pattern));
+    fn new<'a>(
+        gpu: Gpu,
+        case: &Case,
+        Trial { operands, reference }: &'a Trial,
+        pattern: Pattern,
+    ) -> Checked<(Self, Output<'a>)> {
         let stored = case.shape.stored();
         let matrix = |index: usize| {
             let is_e5m2 = index == 1 && case.extra == Extra::MixedFp8;
@@ -121,10 +120,12 @@ impl OnGpu {
             gpu.upload(&Columns { rows: stored[index].rows, pad: case.shape.pad[index] }.spread(&dense, case.dtype))
         };
         let (third, before) = match (case.extra, operands.get(2)) {
-            (Extra::Beta(_) | Extra::BetaGelu, before) => (None, before.cloned()),
+            (Extra::Beta(_) | Extra::BetaGelu, before) => (None, before.map(Vec::as_slice)),
             (Extra::BiasGradient, _) => (Some(gpu.allocate(stored[2].stride() * case.output().byte_size())?), None),
             (_, added) => (added.map(|values| upload(gpu, values, case.output())).transpose()?, None),
         };
-        Ok(Self { a: matrix(0)?, b: matrix(1)?, third, before, alpha: oracle::gemm::alpha(case, pattern), reference })
+        let output =
+            Output::new(reference, case.output(), Columns { rows: case.shape.m, pad: case.shape.pad[2] }, before);
+        Ok((Self { a: matrix(0)?, b: matrix(1)?, third, alpha: oracle::gemm::alpha(case, pattern) }, output))
     }
 }

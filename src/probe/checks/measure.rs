@@ -67,33 +67,81 @@ pub fn measure(
     precision: Precision,
     launch: impl FnOnce(Span<'_>) -> bindings::Result<()>,
 ) -> Result<f64, LaunchError> {
-    measure_columns(gpu, reference, precision, Columns { rows: reference.values.len(), pad: 0 }, None, launch)
+    let mut output = Output::dense(reference, precision.output);
+    let all = gpu.upload(&output.before)?;
+    launch(all.part(GUARD_BYTES, output.length)).map_err(|error| real_cause(gpu, error))?;
+    output.judge(&all.download()?, precision)
 }
 
-/// `measure` for an output that is padded, or that holds `before` at the launch.
-pub fn measure_columns(
+/// `measure` for all of a case's trials, which `launch` knows by their place. Workers take turns on the GPU, so each wait
+/// for it is long, and this waits once for all launches.
+pub fn measure_each(
     gpu: Gpu,
-    reference: &Reference,
+    outputs: &mut [Output<'_>],
     precision: Precision,
-    columns: Columns,
-    before: Option<&[f64]>,
-    launch: impl FnOnce(Span<'_>) -> bindings::Result<()>,
+    launch: impl Fn(usize, Span<'_>) -> bindings::Result<()>,
 ) -> Result<f64, LaunchError> {
-    let (dtype, size, guard) = (precision.output, precision.output.byte_size(), [POISON; GUARD_BYTES]);
-    let before = before.map_or_else(|| vec![POISON; reference.values.len() * size], |values| encode(values, dtype));
-    let output = gpu.upload(&[&guard[..], &columns.spread(&before, dtype), &guard].concat())?;
-    launch(output.inside(GUARD_BYTES)).map_err(|error| real_cause(gpu, error))?;
-    let bytes = output.download()?;
-    let inside = &bytes[GUARD_BYTES..bytes.len() - GUARD_BYTES];
-    let each = inside.chunks((columns.rows + columns.pad) * size).map(|column| column.split_at(columns.rows * size));
-    let (written, mut beside): (Vec<_>, Vec<_>) = each.unzip();
-    beside.extend([&bytes[..GUARD_BYTES], &bytes[bytes.len() - GUARD_BYTES..]]);
-    beside.into_iter().try_for_each(still_poisoned)?;
-    let written = written.concat();
-    if written == before {
-        return Err(LaunchError::Wrong { ratio: None, detail: "the call reported success and wrote nothing".into() });
+    let all = gpu.upload(&outputs.iter().map(|it| &it.before[..]).collect::<Vec<_>>().concat())?;
+    let mut start = 0;
+    for (place, output) in outputs.iter().enumerate() {
+        launch(place, all.part(start + GUARD_BYTES, output.length)).map_err(|error| real_cause(gpu, error))?;
+        start += output.before.len();
     }
-    Ok(reference.compare(&decode(&written, dtype), precision)?)
+    let bytes = all.download()?;
+    let mut rest = &bytes[..];
+    worst_of(outputs, |output| {
+        let own;
+        (own, rest) = rest.split_at(output.before.len());
+        output.judge(own, precision)
+    })
+}
+
+/// The output of one trial, for any number of launches.
+pub struct Output<'a> {
+    reference: &'a Reference,
+    columns: Columns,
+    /// Its bytes, with their padding.
+    length: usize,
+    /// What it holds at a launch, between guard bands. The second is long enough to align what follows.
+    before: Vec<u8>,
+    /// The same after the last launch that was right, and the answer for it. Many algorithms give the same bits.
+    accepted: Option<(Vec<u8>, Precision, f64)>,
+}
+
+impl<'a> Output<'a> {
+    pub fn dense(reference: &'a Reference, dtype: Dtype) -> Self {
+        Self::new(reference, dtype, Columns { rows: reference.values.len(), pad: 0 }, None)
+    }
+
+    /// For an output that is padded, or that holds `values` at the launch.
+    pub fn new(reference: &'a Reference, dtype: Dtype, columns: Columns, values: Option<&[f64]>) -> Self {
+        let poison = || vec![POISON; reference.values.len() * dtype.byte_size()];
+        let inside = columns.spread(&values.map_or_else(poison, |values| encode(values, dtype)), dtype);
+        let mut before = vec![POISON; inside.len().next_multiple_of(GUARD_BYTES) + 2 * GUARD_BYTES];
+        before[GUARD_BYTES..][..inside.len()].copy_from_slice(&inside);
+        Self { reference, columns, length: inside.len(), before, accepted: None }
+    }
+
+    fn judge(&mut self, bytes: &[u8], precision: Precision) -> Result<f64, LaunchError> {
+        if let Some((.., ratio)) = self.accepted.as_ref().filter(|it| it.0 == bytes && it.1 == precision) {
+            return Ok(*ratio);
+        }
+        if bytes == self.before {
+            return Err(LaunchError::Wrong {
+                ratio: None,
+                detail: "the call reported success and wrote nothing".into(),
+            });
+        }
+        let (Columns { rows, pad }, size) = (self.columns, precision.output.byte_size());
+        let (inside, after) = bytes[GUARD_BYTES..].split_at(self.length);
+        let each = inside.chunks((rows + pad) * size).map(|column| column.split_at(rows * size));
+        let (written, mut beside): (Vec<_>, Vec<_>) = each.unzip();
+        beside.extend([&bytes[..GUARD_BYTES], after]);
+        beside.into_iter().try_for_each(still_poisoned)?;
+        let ratio = self.reference.compare(&decode(&written.concat(), precision.output), precision)?;
+        self.accepted = Some((bytes.to_vec(), precision, ratio));
+        Ok(ratio)
+    }
 }
 
 /// Libraries report a kernel's fault as a vague status of their own; the driver knows what it was.
@@ -126,4 +174,26 @@ pub fn multiply_kernel(gpu: Gpu, id: &CheckId, code: &[u8]) -> Checked<f64> {
         let (a, b) = (upload(gpu, &operands[0], Dtype::F32)?, upload(gpu, &operands[1], Dtype::F32)?);
         measure(gpu, &reference, PLAIN_F32, |out| gpu.run_elementwise(code, c"multiply", [a.all(), b.all(), out]))
     })?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_result_that_was_right_vouches_only_for_the_same_bits_under_the_same_bound() {
+        let trial = Trial::elementwise(&mut Inputs::new(&CheckId::new("a/b"), Dtype::F32, Pattern::Real), 8);
+        let mut output = Output::dense(&trial.reference, Dtype::F32);
+        let rough: Vec<_> = trial.reference.values.iter().map(|value| value + 1e-4).collect();
+        let mut bytes = output.before.clone();
+        bytes[GUARD_BYTES..][..output.length].copy_from_slice(&encode(&rough, Dtype::F32));
+        let loose = Precision { family: Family::Winograd(Dtype::Tf32), ..PLAIN_F32 };
+        assert!(output.judge(&bytes, loose).is_ok());
+        assert!(output.judge(&bytes, PLAIN_F32).is_err());
+        for place in [0, GUARD_BYTES + 3, GUARD_BYTES + output.length, bytes.len() - 1] {
+            let mut spoiled = bytes.clone();
+            spoiled[place] ^= 0x80;
+            assert!(output.judge(&spoiled, loose).is_err());
+        }
+    }
 }

@@ -16,6 +16,7 @@ mod nvrtc;
 mod policy;
 mod tally;
 mod tensorrt;
+mod trials;
 mod version;
 
 use super::context::{Checked, Context};
@@ -55,6 +56,7 @@ pub fn planned(group: Group, plan: &Plan, environment: &Environment) -> Vec<Plan
 /// What a worker keeps from one check to the next.
 #[derive(Default)]
 pub struct Checks {
+    pub trials: trials::Trials,
     gemm: gemm::Gemm,
     conv: conv::Conv,
     large: large::Large,
@@ -73,14 +75,15 @@ impl Checks {
             Task::Audit => Ok(audit::run(context)),
             Task::Policy(rule) => policy::run(rule, context),
             Task::DriverOpen => driver::open(),
+            Task::DriverContext => context.gpu().map(|_| Outcome::Worked(String::new())),
             Task::DriverInit => driver::init(context),
             Task::DriverPtx => driver::ptx(id, context),
             Task::DriverRuntime => driver::round_trip(id, context),
             Task::Nvrtc => nvrtc::run(id, context),
             Task::GemmInit => self.gemm.init(context),
-            Task::Gemm(case) => self.gemm.run(case, id, context),
+            Task::Gemm(case) => self.gemm.run(case, self.trials.take(id, task), context),
             Task::ConvInit => self.conv.init(context),
-            Task::Conv(case) => self.conv.run(*case, id, context),
+            Task::Conv(case) => self.conv.run(*case, self.trials.take(id, task), context),
             Task::Large(task) => {
                 self.large.run(*task, id, large::Libraries { gemm: &mut self.gemm, conv: &mut self.conv }, context)
             }

@@ -20,13 +20,15 @@ pub enum Family {
     Fft(Dtype),
     /// Partial sums, and Winograd's transforms, whose results are kept in this dtype.
     Winograd(Dtype),
+    /// The same for a 5×5 filter, which cuDNN gives larger tiles.
+    WideWinograd(Dtype),
     /// Not a sum of products: a few roundings and approximated functions, in the input's precision.
     Smooth,
     /// Several layers, whose kernels may accumulate in half precision or TF32.
     Engine,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Precision {
     pub input: Dtype,
     pub output: Dtype,
@@ -52,6 +54,8 @@ impl Precision {
             Family::Fft(kept_in) => 64.0 * unit_roundoff(Dtype::F32) + 16.0 * unit_roundoff(kept_in),
             // F(4×4, 3×3) magnifies a rounding error 32-fold in the root mean square; this is eight times that.
             Family::Winograd(kept_in) => 256.0 * unit_roundoff(kept_in),
+            // F(9×9, 5×5) magnifies one about 2¹⁷-fold, with well-chosen points. In TF32 nothing would be left of the result.
+            Family::WideWinograd(kept_in) => 2f64.powi(20) * unit_roundoff(Dtype::F32) + 256.0 * unit_roundoff(kept_in),
             // An engine does not say which tactics it chose.
             Family::Engine => 64.0 * unit_roundoff(Dtype::F32),
             _ => 0.0,
@@ -64,7 +68,7 @@ impl Precision {
         let partial = |count: f64| if pattern == Pattern::Real { count * unit_roundoff(self.output) } else { 0.0 };
         match self.family {
             Family::Direct => 0.0,
-            Family::PartialSums | Family::Fft(_) | Family::Winograd(_) => partial(16.0),
+            Family::PartialSums | Family::Fft(_) | Family::Winograd(_) | Family::WideWinograd(_) => partial(16.0),
             Family::Atomic => partial(16f64.max(2.0 * root_of_terms)),
             Family::Smooth => 16.0 * unit_roundoff(self.input),
             Family::Engine if self.output == Dtype::F16 && pattern == Pattern::Real => partial(64.0),
@@ -143,6 +147,9 @@ impl Reference {
 
     /// The worst element's error as a fraction of its bound, if every element is within its own.
     pub fn compare(&self, found: &[f64], precision: Precision) -> Result<f64, Mismatch> {
+        if found == self.values {
+            return Ok(0.0);
+        }
         let (mut worst, mut wrong) = ((0.0, 0, 0.0), 0);
         let at =
             |index: usize| found.get(index).copied().filter(|_| found.len() == self.values.len()).unwrap_or(f64::NAN);

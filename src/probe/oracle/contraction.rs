@@ -32,16 +32,17 @@ pub fn of(work: &Work, round: u32) -> Contraction {
     let thinned = usize::from(elements(axes[1]) > elements(axes[0]));
     let [a, b, out] = std::array::from_fn(|index| {
         let (dtype, axes) = (work.dtypes()[index], axes[index]);
-        let hash = seed_of(seed.to_le_bytes().into_iter().chain([index as u8; 8]));
+        let mut random = fastrand::Rng::with_seed(seed_of(seed.to_le_bytes().into_iter().chain([index as u8; 8])));
         let bits = |value| encode(&[value], dtype).iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte));
         Tensor {
             size: axes.map(|axis| axis[0] as u32),
             extent: axes.map(|axis| axis[1] as u32),
             stride: axes.map(|axis| axis[2] as u64),
-            key: hash as u32,
-            multiplier: (hash >> 32) as u32 | 1,
+            multiplier: axes.map(|_| random.u32(..) | 1),
+            key: random.u32(..),
             thinning: if index == thinned { thinning(work) } else { 0 },
             format: format(dtype),
+            unused: 0,
             one: bits(1.0),
             minus_one: bits(-1.0),
         }

@@ -21,8 +21,10 @@ pub fn trial(shape: &Shape, direction: Direction, layout: Layout, inputs: &mut I
 }
 
 /// `algorithm` is cuDNN's name for it, and `transformed` the narrowest dtype that it may multiply tiles or spectra in.
-pub fn precision(dtype: Dtype, algorithm: &str, transformed: Dtype) -> Precision {
+pub fn precision(&Case { dtype, shape, .. }: &Case, algorithm: &str, transformed: Dtype) -> Precision {
+    let is_wide = shape.axes().iter().any(|axis| axis.kernel > 3);
     let family = match algorithm {
+        name if name.starts_with("WINOGRAD") && is_wide => Family::WideWinograd(transformed),
         name if name.starts_with("WINOGRAD") => Family::Winograd(transformed),
         name if name.starts_with("FFT") => Family::Fft(transformed),
         "ALGO_0" | "ALGO_3" => Family::Atomic,

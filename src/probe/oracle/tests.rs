@@ -89,9 +89,9 @@ fn every_conv_case_catches_faults_and_one_precision_lower() {
             conv::trial(&case.shape, case.direction, case.layout, inputs).reference
         });
         for algorithm in ["IMPLICIT_GEMM", "ALGO_0", "FFT", "WINOGRAD"] {
-            trials.assert_catch_faults(conv::precision(case.dtype, algorithm, Dtype::F32));
+            trials.assert_catch_faults(conv::precision(&case, algorithm, Dtype::F32));
         }
-        let (exact, narrow) = (&trials.1[0].0, |name| conv::precision(case.dtype, name, Dtype::Tf32));
+        let (exact, narrow) = (&trials.1[0].0, |name| conv::precision(&case, name, Dtype::Tf32));
         assert_rejects_damage(&id, exact, narrow("FFT"));
         // The one bound that is too wide for a dropped term.
         let scaled = |values: &mut Vec<f64>| values.iter_mut().for_each(|value| *value *= 0.9);
@@ -137,6 +137,21 @@ fn an_f32_engine_may_truncate_each_layer_to_tf32() {
     }
 }
 
+fn plain(dtype: Dtype) -> catalog::conv::Case {
+    catalog::conv::Case { dtype, layout: Layout::Nchw, direction: Direction::Forward, shape: Shape::PLAIN }
+}
+
+#[test]
+fn winograd_may_lose_more_with_a_5x5_filter_but_not_a_term_of_a_short_sum() {
+    let bound = |kernel, terms| {
+        let case = catalog::conv::Case { shape: Shape { kernel, ..Shape::PLAIN }, ..plain(Dtype::Bf16) };
+        conv::precision(&case, "WINOGRAD_NONFUSED", Dtype::F32).tolerance(terms).absolute
+    };
+    // cuDNN 9.19 is off by 1.3 in a sum of 1,600 terms.
+    assert!(bound([3; 3], 1600.0) < 0.1 && 1.3 < bound([5; 3], 1600.0));
+    assert!(bound([5; 3], 200.0) < 1.0);
+}
+
 #[test]
 fn a_sum_may_be_rounded_at_every_term_where_atomics_are_allowed() {
     let shape = catalog::gemm::Shape::new([48, 32, 576], Transpose::TN);
@@ -153,16 +168,19 @@ fn a_sum_may_be_rounded_at_every_term_where_atomics_are_allowed() {
             let products = rounded(&(0..sums.len()).map(product).collect::<Vec<_>>(), dtype);
             sums = rounded(&sums.iter().zip(products).map(|(sum, it)| sum + it).collect::<Vec<_>>(), dtype);
         }
-        assert!(reference.compare(&sums, conv::precision(dtype, "ALGO_0", Dtype::F32)).is_ok(), "{dtype} {pattern:?}");
+        assert!(
+            reference.compare(&sums, conv::precision(&plain(dtype), "ALGO_0", Dtype::F32)).is_ok(),
+            "{dtype} {pattern:?}"
+        );
     }
 }
 
 #[test]
 fn only_a_transform_has_a_tolerance_on_integers() {
     for name in ["IMPLICIT_GEMM", "ALGO_0", "ALGO_1"] {
-        assert_eq!(conv::precision(Dtype::Bf16, name, Dtype::Tf32).tolerance(512.0), Default::default());
+        assert_eq!(conv::precision(&plain(Dtype::Bf16), name, Dtype::Tf32).tolerance(512.0), Default::default());
     }
-    let fft = conv::precision(Dtype::F16, "FFT", Dtype::Tf32).tolerance(512.0);
+    let fft = conv::precision(&plain(Dtype::F16), "FFT", Dtype::Tf32).tolerance(512.0);
     assert!(fft.absolute > 0.0 && fft.absolute + 100.0 * fft.relative < 1.0);
 }
 

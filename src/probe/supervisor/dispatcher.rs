@@ -6,6 +6,7 @@
 use std::time::Instant;
 
 use super::Supervisor;
+use super::context_line::Place;
 use super::gpu_slots::GpuSlot;
 use super::queue::{Queue, Role};
 use super::worker_handle::WorkerHandle;
@@ -25,16 +26,25 @@ pub struct Dispatcher<'a> {
     /// The worker and the checks that it has run. It is declared first, so that it ends before its slot is freed.
     worker: Option<(WorkerHandle, Vec<CheckId>)>,
     slot: Option<GpuSlot<'a>>,
+    /// Until its first worker has a CUDA context.
+    place: Option<Place<'a>>,
+    coming: Vec<(CheckId, Task)>,
+}
+
+/// Whether it is the first check on the GPU of a job that has much to do there.
+pub fn starts_a_library(check: &Planned) -> bool {
+    matches!(check.task, Task::GemmInit | Task::ConvInit) && check.skip.is_none()
 }
 
 impl<'a> Dispatcher<'a> {
-    pub fn new(supervisor: &'a Supervisor<'a>, queue: &'a Queue<'a>) -> Self {
-        Self { supervisor, queue, worker: None, slot: None }
+    pub fn new(supervisor: &'a Supervisor<'a>, queue: &'a Queue<'a>, place: Option<Place<'a>>) -> Self {
+        Self { supervisor, queue, worker: None, slot: None, place, coming: Vec::new() }
     }
 
     pub fn run(mut self, role: Role) {
         let (supervisor, mut last) = (self.supervisor, None);
         while let Some(check) = self.queue.take(role, &mut last) {
+            self.coming = last.map(|place| self.queue.coming(place)).unwrap_or_default();
             let prepared = self.prepare(check);
             let mut timed = || (Instant::now(), self.send(check, |reply| supervisor.forward(reply)));
             let (start, (outcome, output)) = match prepared {
@@ -67,7 +77,16 @@ impl<'a> Dispatcher<'a> {
         if check.may_use_gpu() {
             self.slot.get_or_insert_with(|| gpu_slots.take());
         }
-        Ok(())
+        self.make_context_for(check)
+    }
+
+    fn make_context_for(&mut self, check: &Planned) -> Result<(), Ran> {
+        let Some(place) = self.place.take_if(|_| check.may_use_gpu()) else { return Ok(()) };
+        // Otherwise those ahead may be waiting for this worker's slot.
+        if self.supervisor.gpu_slots.are_enough_for_all() {
+            place.wait_until_first();
+        }
+        self.warm_up(&Planned::new(JobName::Driver, CheckId::new("driver/context"), Task::DriverContext))
     }
 
     fn warm_up_for(&mut self, check: &Planned) -> Result<(), Ran> {
@@ -89,7 +108,7 @@ impl<'a> Dispatcher<'a> {
             return Ok(());
         }
         self.slot.get_or_insert_with(|| gpu_slots.take());
-        on_gpu.iter().try_for_each(|need| self.warm_up(need))
+        on_gpu.iter().try_for_each(|need| self.make_context_for(need).and_then(|()| self.warm_up(need)))
     }
 
     /// Replies and output are dropped, since another dispatcher reports on this check.
@@ -113,7 +132,7 @@ impl<'a> Dispatcher<'a> {
             Err(error) => return (Outcome::Unable(format!("cannot start a worker process: {error}")), String::new()),
         };
         let device = self.supervisor.gpu_slots.device.get().cloned();
-        let request = Request { id: check.id.clone(), task: check.task.clone(), device };
+        let request = Request { id: check.id.clone(), task: check.task.clone(), device, coming: self.coming.clone() };
         let (outcome, reusable) = worker.run(&request, check.timeout(&self.supervisor.plan), on_reply);
         let output = worker.take_output();
         done.push(request.id);

@@ -1,5 +1,6 @@
 //! The probe's first process. It never touches CUDA: it announces the checks, has workers run them, and reports.
 
+mod context_line;
 mod dispatcher;
 mod finished;
 mod gpu_lock;
@@ -24,6 +25,7 @@ use crate::model::catalog::group::Group;
 use crate::model::check_id::CheckId;
 use crate::model::environment::Environment;
 use crate::model::protocol::{Event, Fact, Observation, Outcome, Plan};
+use context_line::ContextLine;
 use dispatcher::Dispatcher;
 use finished::Finished;
 use gpu_lock::GpuLock;
@@ -52,12 +54,14 @@ pub fn run(plan: Plan) -> io::Result<()> {
     let queues = Queue::for_all(&jobs, cores);
     let gpu_slots = GpuSlots::new(plan.concurrency.on_gpu as u64, queues.iter().map(Queue::gpu_workers).sum());
     let checks = jobs.iter().flat_map(|job| &job.checks).map(|check| (&check.id, check)).collect();
-    let finished = Finished::default();
+    let (finished, line) = (Finished::default(), ContextLine::default());
     let supervisor = &Supervisor { program, plan, environment, events, finished, gpu_lock, gpu_slots, checks };
     thread::scope(|scope| {
-        for queue in &queues {
+        // cuDNN's job comes after cuBLAS's, and takes longer to start.
+        for queue in queues.iter().rev() {
             for role in queue.roles() {
-                scope.spawn(move || Dispatcher::new(supervisor, queue).run(role));
+                let place = queue.job.checks.iter().any(dispatcher::starts_a_library).then(|| line.join());
+                scope.spawn(move || Dispatcher::new(supervisor, queue, place).run(role));
             }
         }
     });

@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::model::check_id::CheckId;
 use crate::model::placement::Placement;
 use crate::model::protocol::{Outcome, Skip};
 use crate::probe::planned::Planned;
@@ -12,6 +13,8 @@ use crate::probe::task::Task;
 const MAX_HANGS: usize = 3;
 /// With this many cores a job gets all the helpers that it can use, and with fewer it gets proportionally fewer.
 const PLENTY_OF_CORES: usize = 16;
+/// The cases before the largest reference take as long as computing it.
+const LOOK_AHEAD: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -87,6 +90,16 @@ impl<'a> Queue<'a> {
         Some(&checks[place])
     }
 
+    /// The small cases that a worker will probably run from `place` on.
+    pub fn coming(&self, place: usize) -> Vec<(CheckId, Task)> {
+        let state = self.state();
+        let places = std::iter::once(&place).chain(state.waiting.iter().filter(|it| **it > place));
+        let cases =
+            places.map(|it| &self.job.checks[*it]).filter(|it| matches!(it.task, Task::Gemm(_) | Task::Conv(_)));
+        let cases = cases.filter(|it| it.skip.is_none()).take(LOOK_AHEAD);
+        cases.map(|it| (it.id.clone(), it.task.clone())).collect()
+    }
+
     pub fn note_hang(&self, check: &Planned) {
         let mut state = self.state();
         state.hangs += 1;
@@ -111,7 +124,6 @@ impl<'a> Queue<'a> {
 mod tests {
     use super::*;
     use crate::model::catalog::tensorrt::Precision;
-    use crate::model::check_id::CheckId;
     use crate::model::stack::{Stack, StackKind};
     use crate::probe::planned::JobName;
 

@@ -204,6 +204,13 @@ pub const BUGS: &[Bug] = &[
         is_met_by: is_large_conv3d, reproduced: Some("9.14.0, H200"),
     },
     Bug {
+        name: "strided-3d-gradient", library: Cudnn, releases: "9.14", fixed: None,
+        gpus: &["9.0"], effect: Crash, source: "gpuvet's sweep, and the same call in PyTorch 2.11",
+        trigger: "the data gradient of a strided and dilated NDHWC 3-D convolution in bf16",
+        coverage: Full, checks: &["large/conv/bf16/strided-3d-backward-data"],
+        is_met_by: unknown, reproduced: Some("9.14.0, H200"),
+    },
+    Bug {
         name: "tf32-conv3d", library: Cudnn, releases: ">=9.10.2,<=9.15", fixed: None,
         gpus: &[], effect: Wrong, source: "pytorch/pytorch#167024",
         trigger: "some 3-D convolutions in TF32",

@@ -22,8 +22,10 @@ enum { F64, F32, F16, BF16, INT32, BYTE };
 typedef struct {
     u64 stride[AXES];
     u32 size[AXES], extent[AXES];
+    /* Each axis has its own, so that an index that wraps at 32 bits finds other values. */
+    u32 multiplier[AXES];
     /* One value in 2^thinning is not zero. */
-    u32 key, multiplier, thinning, format;
+    u32 key, thinning, format, unused;
     u64 one, minus_one;
 } Tensor;
 
@@ -59,15 +61,14 @@ INLINE u32 mix(u32 x) {
 
 INLINE u32 words(const Tensor *t) { return (t->size[INNER] + 31) / 32; }
 
-/* The number of the first word along the INNER axis. */
-INLINE u64 first_word(const Tensor *t, u32 group, u32 outer, u32 z, u32 y, u32 x) {
-    u64 row = (u64)group * t->size[OUTER] + outer;
-    return (((row * t->size[DEPTH] + z) * t->size[HEIGHT] + y) * t->size[WIDTH] + x) * words(t);
+/* What a place's first four coordinates add to its hash. */
+INLINE u32 row(const Tensor *t, u32 group, u32 outer, u32 z, u32 y) {
+    const u32 *by = t->multiplier;
+    return t->key + group * by[GROUP] + outer * by[OUTER] + z * by[DEPTH] + y * by[HEIGHT];
 }
 
-/* The high half takes part, so that an index that wraps at 32 bits finds other values. */
-INLINE u32 signs(const Tensor *t, u64 word) {
-    return mix((u32)word * t->multiplier + (u32)(word >> 32) * 0x9e3779b9U + t->key);
+INLINE u32 signs(const Tensor *t, u32 row, u32 x, u32 word) {
+    return mix(row + x * t->multiplier[WIDTH] + word * t->multiplier[INNER]);
 }
 
 INLINE u32 present(const Tensor *t, u32 hash) {
@@ -78,7 +79,7 @@ INLINE u32 present(const Tensor *t, u32 hash) {
 }
 
 INLINE int value(const Tensor *t, const u32 *at) {
-    u32 hash = signs(t, first_word(t, at[GROUP], at[OUTER], at[DEPTH], at[HEIGHT], at[WIDTH]) + at[INNER] / 32);
+    u32 hash = signs(t, row(t, at[GROUP], at[OUTER], at[DEPTH], at[HEIGHT]), at[WIDTH], at[INNER] / 32);
     u32 bit = 1U << at[INNER] % 32;
     return present(t, hash) & bit ? (hash & bit ? -1 : 1) : 0;
 }
@@ -95,34 +96,40 @@ INLINE int locate(const Tensor *t, u64 index, u32 *at) {
 }
 
 /* Where a is read along one axis. It is past the end if nothing is. */
-INLINE u32 source(const Window *w, u32 place, u32 tap) {
+INLINE u32 source(const Window *w, u32 place, u32 tap, int is_plain) {
     int at = place * w->step + tap * w->reach + w->offset;
-    if (w->divisor == 1) return at;
+    if (is_plain || w->divisor == 1) return at;
     return at >= 0 && (u32)at % w->divisor == 0 ? (u32)at / w->divisor : ~0U;
 }
 
-/* The terms of one element that fall to a lane. */
-INLINE int sum(const Contraction *c, const u32 *at, const u32 *lane, const u32 *lanes) {
+/* Whether a sum has one word for each tap, no zeros and no divisor. The largest outputs' sums are such. */
+INLINE int has_plain_sums(const Contraction *c) {
+    int divisors = c->window[0].divisor | c->window[1].divisor | c->window[2].divisor;
+    return words(&c->a) == 1 && !c->a.thinning && !c->b.thinning && divisors == 1;
+}
+
+/* The terms of one element that fall to a lane. `is_plain` is a constant, which gives plain sums a shorter loop. */
+INLINE int sum(const Contraction *c, const u32 *at, const u32 *lane, const u32 *lanes, int is_plain) {
     const Tensor *a = &c->a, *b = &c->b;
     int total = 0;
 #pragma unroll 1
     for (u32 tz = lane[0]; tz < b->size[DEPTH]; tz += lanes[0]) {
-        u32 z = source(&c->window[0], at[DEPTH], tz);
+        u32 z = source(&c->window[0], at[DEPTH], tz, is_plain);
         if (z >= a->size[DEPTH]) continue;
 #pragma unroll 1
         for (u32 ty = lane[1]; ty < b->size[HEIGHT]; ty += lanes[1]) {
-            u32 y = source(&c->window[1], at[HEIGHT], ty);
+            u32 y = source(&c->window[1], at[HEIGHT], ty, is_plain);
             if (y >= a->size[HEIGHT]) continue;
-            u64 row_a = first_word(a, at[GROUP], at[OUTER], z, y, 0), row_b = first_word(b, at[GROUP], at[INNER], tz, ty, 0);
+            u32 row_a = row(a, at[GROUP], at[OUTER], z, y), row_b = row(b, at[GROUP], at[INNER], tz, ty);
 #pragma unroll 1
             for (u32 tx = lane[2]; tx < b->size[WIDTH]; tx += lanes[2]) {
-                u32 x = source(&c->window[2], at[WIDTH], tx);
+                u32 x = source(&c->window[2], at[WIDTH], tx, is_plain);
                 if (x >= a->size[WIDTH]) continue;
 #pragma unroll 1
-                for (u32 word = lane[3]; word < words(a); word += lanes[3]) {
-                    u32 left = signs(a, row_a + (u64)x * words(a) + word), right = signs(b, row_b + (u64)tx * words(a) + word);
-                    u32 rest = a->size[INNER] - 32 * word;
-                    u32 terms = present(a, left) & present(b, right) & (rest < 32 ? (1U << rest) - 1 : ~0U);
+                for (u32 word = lane[3]; word < (is_plain ? 1 : words(a)); word += lanes[3]) {
+                    u32 left = signs(a, row_a, x, word), right = signs(b, row_b, tx, word);
+                    u32 rest = a->size[INNER] - 32 * word, terms = rest < 32 ? (1U << rest) - 1 : ~0U;
+                    if (!is_plain) terms &= present(a, left) & present(b, right);
                     total += __popc(terms) - 2 * __popc(terms & (left ^ right));
                 }
             }
@@ -166,7 +173,7 @@ KERNEL accumulate(u64 begin, u64 end, const Contraction c, u32 elements, int *su
         u32 at[AXES], lane[4], element = (u32)index % elements, rest = (u32)index / elements;
 #pragma unroll
         for (int axis = 0; axis < 4; axis++) lane[axis] = rest % c.lanes[axis], rest /= c.lanes[axis];
-        if (locate(&c.out, element, at)) atomicAdd(&sums[element], sum(&c, at, lane, c.lanes));
+        if (locate(&c.out, element, at)) atomicAdd(&sums[element], sum(&c, at, lane, c.lanes, 0));
     }
 }
 
@@ -181,7 +188,7 @@ KERNEL compare(u64 begin, u64 end, const Contraction c, const void *data, const 
         u64 bits = load(data, index, c.out.format);
         int expected = 0, is_right;
         if (locate(&c.out, index, at)) {
-            expected = sums ? sums[index] : sum(&c, at, lane, lanes);
+            expected = sums ? sums[index] : has_plain_sums(&c) ? sum(&c, at, lane, lanes, 1) : sum(&c, at, lane, lanes, 0);
             if (c.beta) expected += c.beta * value(&c.out, at);
             float error = fabsf(distance(bits, c.out.format, expected)), bound = relative * fabsf(expected) + absolute;
             is_right = error <= bound;

@@ -31,10 +31,11 @@ pub struct Tensor {
     pub stride: [u64; 6],
     pub size: [u32; 6],
     pub extent: [u32; 6],
+    pub multiplier: [u32; 6],
     pub key: u32,
-    pub multiplier: u32,
     pub thinning: u32,
     pub format: Format,
+    pub unused: u32,
     pub one: u64,
     pub minus_one: u64,
 }

@@ -14,12 +14,15 @@ const ONE_HUGE_IN: u32 = 40;
 /// The most elements in a tensor and the most products, for an ordinary draw and for a stretched one.
 const ORDINARY: (usize, f64) = (1 << 26, (1u64 << 35) as f64);
 const HUGE: (usize, f64) = (MAX_SIZE, (1u64 << 39) as f64);
+/// cuDNN may add a filter gradient's terms one after another, a few million in a second.
+const MOST_CONV_TERMS: usize = 1 << 24;
 
 /// The same generator state gives the same work on every machine.
 pub fn work(library: Library, random: &mut Rng) -> Work {
     let is_huge = random.u32(..ONE_HUGE_IN) == 0;
     let is_within = |work: &Work, (elements, products)| {
-        work.flaw().is_none() && largest(work) <= elements && work.products() <= products
+        let is_quick = |work: &Work| library == Library::Cublas || work.terms() <= MOST_CONV_TERMS;
+        work.flaw().is_none() && largest(work) <= elements && work.products() <= products && is_quick(work)
     };
     loop {
         let mut work = if library == Library::Cublas { product(random) } else { convolution(random) };
@@ -172,6 +175,11 @@ mod tests {
             assert!((2..30).contains(&all.iter().filter(|work| largest(work) > 1 << 30).count()));
             assert!([F32, Tf32, F16, Bf16].iter().all(|dtype| all.iter().any(|work| work.dtypes()[0] == *dtype)));
         }
+    }
+
+    #[test]
+    fn no_convolution_has_a_sum_that_would_outlast_the_sweep() {
+        assert!((0..10).flat_map(|seed| draws(Library::Cudnn, seed)).all(|work| work.terms() < 20_000_000));
     }
 
     #[test]

@@ -29,6 +29,7 @@ use setup::{Bench, Handle};
 
 /// The time that a sweep has after its own, to finish a shape and shrink a failure.
 const SWEEP_MARGIN: Duration = Duration::from_secs(120);
+const REPEAT_TIME: Duration = Duration::from_secs(15);
 
 fn planned_reference() -> Planned {
     Planned::new(JobName::Driver, CheckId::new(LARGE_REFERENCE), Task::Large(LargeTask::Reference)).on_gpu()
@@ -156,7 +157,14 @@ impl Large {
             Library::Cublas => all.gemm.handles(context).map(|(lt, version)| (Handle::Cublas(lt), version))?,
             _ => all.conv.handle(context).map(|(cudnn, version)| (Handle::Cudnn(cudnn), version))?,
         };
-        Ok(Bench { gpu: context.gpu()?, kernels: self.kernels(context)?, handle, version, context })
+        Ok(Bench {
+            gpu: context.gpu()?,
+            kernels: self.kernels(context)?,
+            handle,
+            version,
+            context,
+            repeat_time: REPEAT_TIME,
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Puts one GEMM or convolution on the GPU, runs it through a library, and checks every element.
 
 use std::fmt;
+use std::time::{Duration, Instant};
 
 use super::memory::Memory;
 use crate::model::catalog::work::{MAX_SIZE, Work};
@@ -26,12 +27,15 @@ pub enum Handle<'a> {
 }
 
 /// One library, and what it takes to check its work.
+#[derive(Clone, Copy)]
 pub struct Bench<'a> {
     pub gpu: Gpu,
     pub kernels: &'a Kernels,
     pub handle: Handle<'a>,
     pub version: &'a Version,
     pub context: &'a Context,
+    /// After this long, an algorithm gets no further set of data. A library can take seconds over one deep sum.
+    pub repeat_time: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,9 +114,9 @@ impl<'a> Call<'a> {
     }
 
     fn tolerance(&self, algorithm: usize, work: &Work, gpu: Gpu) -> bindings::Result<Tolerance> {
-        let Self::Conv(_, all) = self else { return Ok(Tolerance::default()) };
+        let (Self::Conv(_, all), Work::Conv(case)) = (self, work) else { return Ok(Tolerance::default()) };
         let (name, transformed) = (all[algorithm].name, all[algorithm].transformed(gpu.capability()?));
-        Ok(oracle::conv::precision(work.dtypes()[0], name, transformed).tolerance(contraction::live_terms(work)))
+        Ok(oracle::conv::precision(case, name, transformed).tolerance(contraction::live_terms(work)))
     }
 }
 
@@ -160,7 +164,7 @@ impl<'a> Setup<'a> {
 
     pub fn check(&mut self, algorithms: Algorithms) -> Checked<Outcome> {
         let mut tally = Tally::default();
-        for (algorithm, name) in self.call.algorithms().into_iter().enumerate() {
+        for (algorithm, mut name) in self.call.algorithms().into_iter().enumerate() {
             if algorithms == Algorithms::First && tally.has_computed() && !self.call.is_a_repeat(algorithm) {
                 break;
             }
@@ -176,7 +180,7 @@ impl<'a> Setup<'a> {
             let measured = self.memory.room_for(bytes).and_then(|()| self.memory.take(self.bench.gpu, bytes));
             let measured = measured.and_then(|workspace| {
                 self.last = Some((algorithm, workspace));
-                match self.measure(algorithm) {
+                match self.measure(algorithm, &mut name) {
                     Err(LaunchError::Call(error)) if Memory::explains(self.bench.gpu, &error) => {
                         Err(self.memory.lacking(bytes))
                     }
@@ -205,9 +209,17 @@ impl<'a> Setup<'a> {
         }
     }
 
-    fn measure(&self, algorithm: usize) -> Result<f64, LaunchError> {
-        let mut rounds = (0..contraction::rounds(&self.work)).map(|round| contraction::of(&self.work, round));
-        rounds.try_fold(0f64, |worst, data| Ok(worst.max(self.measure_on(&data, algorithm)?)))
+    /// Adds to `name` if the time did not allow for every set of data.
+    fn measure(&self, algorithm: usize, name: &mut String) -> Result<f64, LaunchError> {
+        let (start, rounds, mut worst) = (Instant::now(), contraction::rounds(&self.work), 0f64);
+        for round in 0..rounds {
+            if round > 0 && start.elapsed() > self.bench.repeat_time {
+                *name += &format!(", with time for {round} of {rounds} sets of data");
+                break;
+            }
+            worst = worst.max(self.measure_on(&contraction::of(&self.work, round), algorithm)?);
+        }
+        Ok(worst)
     }
 
     fn measure_on(&self, data: &Contraction, algorithm: usize) -> Result<f64, LaunchError> {

@@ -14,8 +14,11 @@ use crate::model::workloads::Sweep;
 use crate::probe::context::Checked;
 
 const SHRINK_TIME: Duration = Duration::from_secs(60);
+/// Less than an entry of `shapes` gets, which therefore reaches the data that a sweep failed on.
+const REPEAT_TIME: Duration = Duration::from_secs(1);
 
 pub fn run(bench: &Bench<'_>, library: Library, Sweep { duration, seed }: Sweep) -> Checked<(Outcome, KnownFailures)> {
+    let bench = &Bench { repeat_time: REPEAT_TIME, ..*bench };
     let (start, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
     let (mut checked, mut left_out, mut worst, mut known_failures) = (0, 0, 0f64, Vec::new());
     // However short the time, one shape is checked, unless the library takes none of many.
