@@ -84,9 +84,12 @@ fn lost_jobs(watched: &Watched, tree: &Tree) -> Vec<Start> {
     let mut well = ledger.succeeded();
     well.extend(tree.members.iter().map(|it| it.pid));
     let is_lost = |it: &Start| it.by_shell && it.in_background && !well.contains(&it.pid);
+    let mut lost: HashSet<_> = ledger.starts().filter(is_lost).map(|it| it.pid).collect();
+    // A process's newest record is of the program that `nohup` or `env` became.
+    let jobs = ledger.starts().filter(|it| lost.remove(&it.pid));
     // A loop that waits for a server starts the same program many times.
     let mut seen = HashSet::new();
-    ledger.starts().filter(is_lost).filter(|it| seen.insert((it.name(), it.errors.0.clone()))).take(LOST_JOBS).collect()
+    jobs.filter(|it| seen.insert((it.name(), it.errors.0.clone()))).take(LOST_JOBS).collect()
 }
 
 /// What has been written since a job began, if its errors go to a file.

@@ -151,10 +151,10 @@ pub fn is_usage_error(output: &str) -> bool {
 pub fn with_other_processes(mut result: CheckResult, output: &str, transcript: &Transcript) -> CheckResult {
     if result.status == Status::Pass {
         let lost = transcript.facts.iter().filter_map(|fact| match fact {
-            Fact::LostJob { program, log } => Some(lost_job(&result.id, program, log.as_deref(), output)),
+            Fact::LostJob { program, log } => Some((program.as_str(), log.as_deref())),
             _ => None,
         });
-        result = lost.min_by_key(|it| it.status != Status::Warn).unwrap_or(result);
+        result = lost_jobs(&result.id, &lost.collect::<Vec<_>>(), output).unwrap_or(result);
     }
     for fact in &transcript.facts {
         let Fact::Unvetted { program, path, may_be_the_program } = fact else { continue };
@@ -168,18 +168,21 @@ pub fn with_other_processes(mut result: CheckResult, output: &str, transcript: &
     result
 }
 
-/// A job with no `log` wrote into the `output` of all, where any number of others' lines may follow its own.
-fn lost_job(id: &CheckId, program: &str, log: Option<&str>, output: &str) -> CheckResult {
-    let (own, reach) = log.map_or((output, usize::MAX), |log| (log, LAST_LINES));
-    let how = format!("its background job `{program}` failed");
-    match (sign_within(reach, up_to_the_first_worker(own)), failed_install(own).or(failed_install(output))) {
+/// Each job is a program and its log. One with none wrote into the `output` of all, where others' lines may follow its own.
+fn lost_jobs(id: &CheckId, jobs: &[(&str, Option<&str>)], output: &str) -> Option<CheckResult> {
+    let how = |program: &str| format!("its background job `{program}` failed");
+    let sign = jobs.iter().find_map(|&(program, log)| {
+        let (own, reach) = log.map_or((output, usize::MAX), |log| (log, LAST_LINES));
+        Some((program, sign_within(reach, up_to_the_first_worker(own))?))
+    });
+    Some(match (sign, jobs.iter().filter_map(|it| it.1).chain([output]).find_map(failed_install)) {
         (Some(_), Some(line)) => not_exercised(id, "the network", line),
-        (Some(line), None) => finding(id, Status::Warn, &how, line),
+        (Some((program, line)), None) => finding(id, Status::Warn, &how(program), line),
         (None, _) => {
-            let message = format!("a part of the program was not exercised: {how}");
+            let message = format!("a part of the program was not exercised: {}", how(jobs.first()?.0));
             CheckResult::skipped(id.clone(), SkipReason::NotExercised, message)
         }
-    }
+    })
 }
 
 fn not_exercised(id: &CheckId, want: &str, line: &str) -> CheckResult {
@@ -286,8 +289,8 @@ mod tests {
 
     #[test]
     fn a_job_that_has_failed_is_no_pass() {
-        let status =
-            |log: Option<&str>, output: &str| lost_job(&CheckId::new("program/start"), "a", log, output).status;
+        let id = CheckId::new("program/start");
+        let status = |log: Option<&str>, output: &str| lost_jobs(&id, &[("a", log)], output).unwrap().status;
         let (missing, later) = ("ModuleNotFoundError: No module named 'b'\n", "the pod is ready\n".repeat(9));
         let gunicorn = format!("{missing}Worker exiting (pid: 9)\n{later}HaltServer: Worker failed to boot.\n");
         for log in [missing, &gunicorn, "nohup: failed to run command 'b': No such file or directory"] {
@@ -297,6 +300,8 @@ mod tests {
         for log in ["", &no_network, &format!("{missing}RuntimeError: Found no NVIDIA driver\n")] {
             assert_eq!([status(Some(log), missing), status(None, log)], [Status::Skip; 2], "{log}");
         }
+        let after_pip = [("python3", Some(missing)), ("pip", Some(&*no_network))];
+        assert_eq!(lost_jobs(&id, &after_pip, "").unwrap().status, Status::Skip);
     }
 
     #[test]
