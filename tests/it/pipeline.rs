@@ -42,6 +42,7 @@ fn each_fault_costs_exactly_the_check_that_it_strikes() {
         ("illegal", "gemm/f32/odd illegal-access", "ILLEGAL_ADDRESS"),
         ("hang", "gemm/f32/odd timeout", "no answer in 15 s"),
         ("wrong-winograd", "conv/f32/nchw/3x3/forward wrong-results", "WINOGRAD: 1 of"),
+        ("wrong-then-declined", "conv/f32/nchw/3x3/forward wrong-results", "WINOGRAD: 1 of"),
         ("all-decline", "conv/f32/nchw/3x3/forward no-algorithm", "IMPLICIT_PRECOMP_GEMM, WINOGRAD"),
     ];
     let names = faults.map(|(name, ..)| name).join(", ");

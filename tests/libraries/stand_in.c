@@ -148,7 +148,9 @@ int cudnnConvolutionForward(void *handle, void *alpha, int *xd, float *x, int *w
                         sum += (double)*weight * x[(plane * height + row) * width + column];
         y[at] = sum;
     }
-    if (algorithm == 6 && fault("wrong-winograd")) y[1000] += 1;
+    static int calls;
+    if (algorithm == 6 && fault("wrong-then-declined") && calls++) return 3000;
+    if (algorithm == 6 && (fault("wrong-winograd") || fault("wrong-then-declined"))) y[1000] += 1;
     return 0;
 }
 

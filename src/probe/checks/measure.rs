@@ -82,18 +82,24 @@ pub fn measure_each(
     launch: impl Fn(usize, Span<'_>) -> bindings::Result<()>,
 ) -> Result<f64, LaunchError> {
     let all = gpu.upload(&outputs.iter().map(|it| &it.before[..]).collect::<Vec<_>>().concat())?;
-    let mut start = 0;
-    for (place, output) in outputs.iter().enumerate() {
-        launch(place, all.part(start + GUARD_BYTES, output.length)).map_err(|error| real_cause(gpu, error))?;
-        start += output.before.len();
-    }
-    let bytes = all.download()?;
+    let (mut start, mut launched) = (0, 0);
+    let called = outputs.iter().try_for_each(|output| {
+        launch(launched, all.part(start + GUARD_BYTES, output.length)).map_err(|error| real_cause(gpu, error))?;
+        (start, launched) = (start + output.before.len(), launched + 1);
+        Ok(())
+    });
+    // Wrong numbers from an earlier launch come before a later one's error.
+    let bytes = match all.download() {
+        Ok(bytes) => bytes,
+        Err(error) => return Err(called.err().unwrap_or(error).into()),
+    };
     let mut rest = &bytes[..];
-    worst_of(outputs, |output| {
+    let worst = worst_of(&mut outputs[..launched], |output| {
         let own;
         (own, rest) = rest.split_at(output.before.len());
         output.judge(own, precision)
-    })
+    })?;
+    Ok(called.map(|()| worst)?)
 }
 
 /// The output of one trial, for any number of launches.

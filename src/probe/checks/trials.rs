@@ -23,23 +23,32 @@ impl Trials {
 
     /// One for each of the case's patterns.
     pub fn take(&mut self, id: &CheckId, task: &Task) -> Vec<Trial> {
-        let threads = self.0.remove(id).unwrap_or_else(|| start(id, task));
-        threads.into_iter().map(|it| it.join().expect("a panic ends the probe")).collect()
+        let mut threads = self.0.remove(id).unwrap_or_else(|| start(id, task)).into_iter();
+        let one = |inputs| threads.next().and_then(|it| it.join().ok()).unwrap_or_else(|| compute(task, inputs));
+        inputs(id, task).into_iter().map(one).collect()
     }
 }
 
+/// A thread for each pattern, or for as many as the container allows.
 fn start(id: &CheckId, task: &Task) -> Vec<JoinHandle<Trial>> {
-    match *task {
-        Task::Gemm(case) => {
-            let inputs = oracle::gemm::patterns(&case).iter().map(|pattern| Inputs::new(id, case.dtype, *pattern));
-            inputs.map(|mut inputs| thread::spawn(move || oracle::gemm::trial(&case, &mut inputs))).collect()
-        }
-        Task::Conv(case) => {
-            let inputs = Pattern::for_partial_sums(case.dtype).iter().map(|it| Inputs::new(id, case.dtype, *it));
-            let trial = move |mut inputs| oracle::conv::trial(&case.shape, case.direction, case.layout, &mut inputs);
-            inputs.map(|inputs| thread::spawn(move || trial(inputs))).collect()
-        }
-        _ => Vec::new(),
+    let spawn = |(inputs, task)| thread::Builder::new().spawn(move || compute(&task, inputs)).ok();
+    inputs(id, task).into_iter().map(|inputs| (inputs, task.clone())).map_while(spawn).collect()
+}
+
+fn inputs(id: &CheckId, task: &Task) -> Vec<Inputs> {
+    let (dtype, patterns) = match task {
+        Task::Gemm(case) => (case.dtype, oracle::gemm::patterns(case)),
+        Task::Conv(case) => (case.dtype, Pattern::for_partial_sums(case.dtype)),
+        _ => return Vec::new(),
+    };
+    patterns.iter().map(|pattern| Inputs::new(id, dtype, *pattern)).collect()
+}
+
+fn compute(task: &Task, mut inputs: Inputs) -> Trial {
+    match task {
+        Task::Gemm(case) => oracle::gemm::trial(case, &mut inputs),
+        Task::Conv(case) => oracle::conv::trial(&case.shape, case.direction, case.layout, &mut inputs),
+        _ => unreachable!("no other task has inputs"),
     }
 }
 

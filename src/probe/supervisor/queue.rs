@@ -90,13 +90,13 @@ impl<'a> Queue<'a> {
         Some(&checks[place])
     }
 
-    /// The small cases that a worker will probably run from `place` on.
+    /// The small cases that a worker will probably run from `place` on, if there are cores to prepare them.
     pub fn coming(&self, place: usize) -> Vec<(CheckId, Task)> {
         let state = self.state();
         let places = std::iter::once(&place).chain(state.waiting.iter().filter(|it| **it > place));
         let cases =
             places.map(|it| &self.job.checks[*it]).filter(|it| matches!(it.task, Task::Gemm(_) | Task::Conv(_)));
-        let cases = cases.filter(|it| it.skip.is_none()).take(LOOK_AHEAD);
+        let cases = cases.filter(|it| it.skip.is_none()).take(if self.helpers > 0 { LOOK_AHEAD } else { 0 });
         cases.map(|it| (it.id.clone(), it.task.clone())).collect()
     }
 

@@ -26,9 +26,10 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// What is left for others: room for this cell and each neighbour to start a worker, or less beside small work.
+    /// What is left for others: room for this cell's workers that have yet to start, and for one of each neighbour's, or
+    /// less beside small work.
     fn reserve(self, needed: u64) -> u64 {
-        needed.clamp(LEAST_RESERVE, GPU_BYTES_PER_WORKER * (1 + self.neighbours))
+        needed.clamp(LEAST_RESERVE, GPU_BYTES_PER_WORKER * (2 + self.neighbours))
     }
 
     pub fn room_for(self, workspace: usize) -> Checked<()> {
@@ -68,8 +69,8 @@ mod tests {
                 .room_for(workspace_mib << 20)
                 .is_ok()
         };
-        assert!(fits(7000, 4500, 0, 0) && !fits(6000, 4500, 0, 0));
-        assert!(!fits(7000, 4500, 4500, 0) && !fits(7000, 4500, 0, 1));
+        assert!(fits(8700, 4500, 0, 0) && !fits(8000, 4500, 0, 0));
+        assert!(!fits(8700, 4500, 4500, 0) && !fits(8700, 4500, 0, 1));
         assert!(fits(400, 100, 0, 7) && !fits(300, 100, 0, 0));
     }
 }

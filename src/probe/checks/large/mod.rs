@@ -29,7 +29,7 @@ use setup::{Bench, Handle};
 
 /// The time that a sweep has after its own, to finish a shape and shrink a failure.
 const SWEEP_MARGIN: Duration = Duration::from_secs(120);
-const REPEAT_TIME: Duration = Duration::from_secs(15);
+const REPEAT_TIME: Duration = Duration::from_secs(30);
 
 fn planned_reference() -> Planned {
     Planned::new(JobName::Driver, CheckId::new(LARGE_REFERENCE), Task::Large(LargeTask::Reference)).on_gpu()

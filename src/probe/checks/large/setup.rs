@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::memory::Memory;
 use crate::model::catalog::work::{MAX_SIZE, Work};
 use crate::model::cell::Suite;
+use crate::model::fault::FaultKind;
 use crate::model::protocol::{Outcome, Severity};
 use crate::model::version::Version;
 use crate::probe::bindings::cublas::{self, Reduction};
@@ -135,6 +136,8 @@ pub struct Setup<'a> {
     memory: Memory,
     /// The algorithm that ran last, and its workspace.
     last: Option<(usize, Buffer)>,
+    /// For how many of how many sets of data there was time, if not for all.
+    cut_short: Option<(u32, u32)>,
 }
 
 impl<'a> Setup<'a> {
@@ -159,12 +162,12 @@ impl<'a> Setup<'a> {
             other => other?,
         };
         let buffers = [memory.take(gpu, a)?, memory.take(gpu, b)?, memory.take(gpu, out + 2 * GUARD_BYTES)?];
-        Ok(Self { bench, work: *work, call, buffers, memory, last: None })
+        Ok(Self { bench, work: *work, call, buffers, memory, last: None, cut_short: None })
     }
 
     pub fn check(&mut self, algorithms: Algorithms) -> Checked<Outcome> {
         let mut tally = Tally::default();
-        for (algorithm, mut name) in self.call.algorithms().into_iter().enumerate() {
+        for (algorithm, name) in self.call.algorithms().into_iter().enumerate() {
             if algorithms == Algorithms::First && tally.has_computed() && !self.call.is_a_repeat(algorithm) {
                 break;
             }
@@ -180,7 +183,7 @@ impl<'a> Setup<'a> {
             let measured = self.memory.room_for(bytes).and_then(|()| self.memory.take(self.bench.gpu, bytes));
             let measured = measured.and_then(|workspace| {
                 self.last = Some((algorithm, workspace));
-                match self.measure(algorithm, &mut name) {
+                match self.measure(algorithm) {
                     Err(LaunchError::Call(error)) if Memory::explains(self.bench.gpu, &error) => {
                         Err(self.memory.lacking(bytes))
                     }
@@ -196,7 +199,16 @@ impl<'a> Setup<'a> {
                 Err(outcome) => return Err(outcome),
             }
         }
-        Ok(tally.outcome().unwrap_or_else(|why| declined(&self.work, &why)))
+        Ok(match (tally.outcome(), self.cut_short) {
+            (Ok(Outcome::Matched { .. }), Some((done, all))) => {
+                let message =
+                    format!("{}: it is right on {done} of {all} sets of data, and too slow for more", self.work);
+                let fix =
+                    "A dropped term could have been missed. Try a shape with a shorter sum, or a GPU that is not busy.";
+                Outcome::found(Severity::Warn, FaultKind::Timeout, message, Some(fix.to_owned()))
+            }
+            (outcome, _) => outcome.unwrap_or_else(|why| declined(&self.work, &why)),
+        })
     }
 
     /// Starts the algorithm that ran last.
@@ -209,15 +221,16 @@ impl<'a> Setup<'a> {
         }
     }
 
-    /// Adds to `name` if the time did not allow for every set of data.
-    fn measure(&self, algorithm: usize, name: &mut String) -> Result<f64, LaunchError> {
-        let (start, rounds, mut worst) = (Instant::now(), contraction::rounds(&self.work), 0f64);
-        for round in 0..rounds {
-            if round > 0 && start.elapsed() > self.bench.repeat_time {
-                *name += &format!(", with time for {round} of {rounds} sets of data");
+    fn measure(&mut self, algorithm: usize) -> Result<f64, LaunchError> {
+        let on = |round| self.measure_on(&contraction::of(&self.work, round), algorithm);
+        // The first call also loads the library's kernels, and is not timed.
+        let (mut worst, start, rounds) = (on(0)?, Instant::now(), contraction::rounds(&self.work));
+        for round in 1..rounds {
+            if start.elapsed() > self.bench.repeat_time {
+                self.cut_short = Some((round, rounds));
                 break;
             }
-            worst = worst.max(self.measure_on(&contraction::of(&self.work, round), algorithm)?);
+            worst = worst.max(on(round)?);
         }
         Ok(worst)
     }

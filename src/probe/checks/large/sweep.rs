@@ -39,7 +39,9 @@ pub fn run(bench: &Bench<'_>, library: Library, Sweep { duration, seed }: Sweep)
             other => return Err(other),
         }
     }
-    let mut detail = format!("{checked} shapes of seed {seed} are right; {left_out} more were declined or did not fit");
+    let mut detail = format!(
+        "{checked} shapes of seed {seed} are right; {left_out} more were declined, did not fit or were too slow"
+    );
     detail.extend((!known_failures.is_empty()).then(|| format!(", and {} meet known bugs", known_failures.len())));
     Ok((if checked > 0 { Outcome::Matched { error: worst, detail } } else { Outcome::Unable(detail) }, known_failures))
 }
