@@ -46,7 +46,8 @@ pub fn changed<'a>(old: &CellResult, new: &'a CellResult) -> Vec<(&'a CheckResul
         let before = &old.checks.iter().find(|it| it.id == check.id)?.samples;
         check.samples.iter().filter(|it| it.accepted.is_none()).find_map(|now| {
             let before = before.iter().find(|it| (&it.name, &it.basis) == (&now.name, &now.basis))?;
-            if old.host.gpu != new.host.gpu && now.depends_on_the_gpu() && before.depends_on_the_gpu() {
+            let shares_text = now.text_beside_numbers().is_some_and(|it| before.text_beside_numbers() == Some(it));
+            if old.host.gpu != new.host.gpu && now.depends_on_the_gpu() && before.depends_on_the_gpu() && !shares_text {
                 return None;
             }
             Some((check, format!("`{}` is now {} before", now.name, now.difference(before)?)))
@@ -104,8 +105,11 @@ fn judge_alike(all: &[Seen], cells: &[CellResult]) -> Vec<(usize, CheckResult)> 
     // A NaN among numbers is text, and must still be held against them.
     let portable: BTreeSet<_> =
         all.iter().filter(|it| !it.sample.depends_on_the_gpu()).map(|it| &it.sample.basis).collect();
-    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    let (mut alike, mut by_text) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
     for seen in all {
+        if let Some(text) = seen.sample.text_beside_numbers() {
+            by_text.entry((&seen.sample.basis, text)).or_default().push(*seen);
+        }
         let gpu = cells[seen.cell].host.gpu.as_ref().filter(|_| !portable.contains(&seen.sample.basis));
         alike.entry((&seen.sample.basis, gpu)).or_default().push(*seen);
     }
@@ -120,7 +124,9 @@ fn judge_alike(all: &[Seen], cells: &[CellResult]) -> Vec<(usize, CheckResult)> 
         };
         return all.iter().map(warning).collect();
     }
-    alike.values().flat_map(|all| all.iter().map(|it| it.cell).zip(judge(all, cells))).collect()
+    let spans_gpus = |all: &&Vec<Seen>| all.iter().any(|it| cells[it.cell].host.gpu != cells[all[0].cell].host.gpu);
+    let groups = by_text.values().filter(spans_gpus).chain(alike.values());
+    groups.flat_map(|all| all.iter().map(|it| it.cell).zip(judge(all, cells))).collect()
 }
 
 /// Says what separates the cells in which a model misses its reference from those in which it matches.

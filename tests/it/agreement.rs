@@ -113,6 +113,30 @@ fn a_nan_or_a_long_integer_stands_apart_on_a_gpu_too() {
 }
 
 #[test]
+fn numbers_beside_punctuation_or_the_same_text_are_compared_across_gpus() {
+    needs!(engine());
+    let (workspace, image) = (Workspace::new(), root().import(&[CUDA_PATH]));
+    let on = |gpu: &str, answer: &str| {
+        let command = r"{name: a, gpus: 0, run: 'echo $ANSWER', agree: '(\S+) (\S+)', tolerance: {relative: 0.01}}";
+        let matrix = format!("image: {image}\ncontainer: {{env: {{ANSWER: '{answer}'}}}}\ncommands: [{command}]");
+        let run = workspace.run(&matrix, &["--gpus", "none", "--checks", "command"]);
+        let text = fs::read(workspace.path("gpuvet-results/results.json")).unwrap();
+        let mut results: serde_json::Value = serde_json::from_slice(&text).unwrap();
+        results["cells"][0]["host"]["gpu"] = gpu.into();
+        workspace.write(&format!("{gpu}/results.json"), results.to_string());
+        fs::remove_dir_all(workspace.path("gpuvet-results")).unwrap();
+        run
+    };
+    on("T4", "cat 0.69,").exits(0);
+    for (answer, code) in [("cat 0.691,", 0), ("cat 57.3,", 1), ("dog 57.3,", 0)] {
+        on("L4", answer).exits(0);
+        workspace.gpuvet(&["report", "T4", "L4", "--out", &answer.replace(' ', "")]).exits(code);
+        workspace.gpuvet(&["diff", "T4", "L4"]).exits(code);
+    }
+    assert_eq!(on("L4", "cat nan,").exits(1).cell(0).findings(), ["fail command/a wrong-results"]);
+}
+
+#[test]
 fn cells_that_all_do_other_work_are_warned_of() {
     needs!(engine());
     let image = root().import(&[CUDA_PATH]);

@@ -12,6 +12,7 @@ pub mod frameworks;
 pub mod gemm;
 pub mod libs;
 pub mod model;
+pub mod model_rules;
 pub mod network;
 #[cfg(test)]
 mod tests;

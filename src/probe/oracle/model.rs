@@ -49,19 +49,24 @@ pub fn cast(tensor: &Tensor, element: Element) -> Tensor {
     Tensor { name: tensor.name.clone(), element, shape: tensor.shape.clone(), data }
 }
 
-/// Values that a model will take, going by the input's name and type and the table that it indexes.
-pub fn seeded(input: &Input) -> Tensor {
+/// Values that a model will take, going by the input's name and type and the table that it indexes. `all` are
+/// the model's inputs.
+pub fn seeded(input: &Input, all: &[Input]) -> Tensor {
     let Input { name, element, shape, table_rows } = input;
     let (mut random, lower) = (fastrand::Rng::with_seed(seed_of(name.bytes())), name.to_lowercase());
     let has = |words: &[&str]| words.iter().any(|word| lower.contains(word));
+    // A length of 1 would mask nearly all of a sequence, which is the longest axis of an input with the same batch.
+    let sequences = all.iter().filter(|it| shape.len() == 1 && it.shape.first() == shape.first());
+    let longest = sequences.flat_map(|it| &it.shape[1..]).max().copied().unwrap_or(1);
     let value = |index: usize| match table_rows {
         _ if has(&["mask"]) => 1.0,
         _ if element.is_float() => 2.0 * random.f64() - 1.0,
         _ if has(&["token_type", "segment"]) => 0.0,
         _ if has(&["position"]) => (index % shape.last().map_or(1, |length| *length.max(&1))) as f64,
         Some(rows) => random.u64(..*rows) as f64,
+        None if has(&["len"]) && !has(&["past", "cache"]) => longest as f64,
         None if *element == Element::Uint8 => random.u8(..).into(),
-        // Any vocabulary has this many, and a count or a length can be 1.
+        // Any vocabulary has this many, and a count can be 1.
         None if has(&["ids", "token"]) => random.u8(..100).into(),
         None => 1.0,
     };
@@ -211,10 +216,16 @@ mod tests {
     }
 
     #[test]
-    fn seeded_inputs_suit_a_text_model() {
-        let seeded = |name: &str, table_rows| {
-            values(&seeded(&Input { name: name.to_owned(), element: Element::Int64, shape: vec![2, 50], table_rows }))
+    fn seeded_inputs_suit_a_text_or_a_speech_model() {
+        let input = |name: &str, shape: &[usize], table_rows| Input {
+            name: name.to_owned(),
+            element: Element::Int64,
+            shape: shape.into(),
+            table_rows,
         };
+        let all = [input("audio", &[2, 80, 400], None), input("length", &[2], None)];
+        assert_eq!(values(&seeded(&all[1], &all)), [400.0; 2]);
+        let seeded = |name: &str, table_rows| values(&seeded(&input(name, &[2, 50], table_rows), &all));
         let ids = seeded("input_ids", Some(7));
         assert!(ids.iter().all(|id| (0.0..7.0).contains(id)) && ids.contains(&6.0));
         assert_eq!([seeded("attention_mask", None), seeded("token_type_ids", Some(2))], [[1.0; 100], [0.0; 100]]);

@@ -13,6 +13,7 @@ use crate::model::server::Body;
 use crate::model::transcript::Transcript;
 use crate::model::watched::Role;
 use crate::secrets::quote;
+use crate::verdict::kinds;
 
 pub fn add(cell: &Cell, transcript: &Transcript, observation: &Observation, result: &mut CheckResult) {
     if !matches!(result.status, Status::Pass | Status::Warn) {
@@ -44,6 +45,15 @@ pub fn add(cell: &Cell, transcript: &Transcript, observation: &Observation, resu
             return result.samples.extend(transcript.facts.iter().filter_map(own));
         }
     };
+    let is_nan = |it: &Value| numbers_in(it.as_str().unwrap_or_default()).iter().any(|it| it.is_nan());
+    if let Some((name, _)) =
+        found.iter().find(|(_, values)| values.iter().any(is_nan) && tolerance != Tolerance::default())
+    {
+        result.message = format!("{}, but `{name}` of `agree` finds a NaN", result.message);
+        (result.status, result.kind, result.fix) =
+            (Status::Fail, Some(FaultKind::WrongResults), Some(kinds::fix(FaultKind::WrongResults).into()));
+        return;
+    }
     if let Some((name, _)) = found.iter().find(|(_, values)| values.is_empty()) {
         result.message = format!("{}, but `{name}` of `agree` finds nothing", result.message);
         let kind = if command.is_some() { FaultKind::Unknown } else { FaultKind::BadResponse };
@@ -55,12 +65,21 @@ pub fn add(cell: &Cell, transcript: &Transcript, observation: &Observation, resu
     result.samples.extend(found.into_iter().map(|(name, values)| sample(name, basis, values, tolerance)));
 }
 
-/// Each group of each match, or the whole match of a pattern with none. What reads as a number is one.
+/// The numbers of a text that has nothing else but punctuation, such as `0.69,` or `[1, 2]`.
+fn numbers_in(text: &str) -> Vec<f64> {
+    let words = text.trim_end_matches('.').split(|it: char| it.is_whitespace() || ",;()[]%".contains(it));
+    // A float would round a checksum.
+    let is_long = |word: &str| word.len() > 15 && word.bytes().all(|it| it.is_ascii_digit());
+    let number = |word: &str| word.parse().ok().filter(|_| !is_long(word));
+    words.filter(|it| !it.is_empty()).map(number).collect::<Option<_>>().unwrap_or_default()
+}
+
+/// Each group of each match, or the whole match of a pattern with none. What reads as numbers is numbers.
 fn captured(regex: &str, text: &str) -> Vec<Value> {
     let Some(regex) = pattern(regex) else { return Vec::new() };
-    let is_long = |text: &str| text.len() > 15 && text.bytes().all(|it| it.is_ascii_digit());
-    let value = |text: &str| {
-        text.parse::<f64>().ok().filter(|it| it.is_finite() && !is_long(text)).map_or(text.into(), Value::from)
+    let value = |text: &str| match numbers_in(text) {
+        numbers if !numbers.is_empty() && numbers.iter().all(|it| it.is_finite()) => Value::from(numbers),
+        _ => text.into(),
     };
     let groups = |all: regex::Captures| {
         all.iter().skip(usize::from(all.len() > 1)).flatten().map(|it| value(it.as_str())).collect::<Vec<_>>()

@@ -12,7 +12,8 @@ use crate::model::tensor::{self, Tensor};
 use crate::model::user_model::{GIVEN_INPUTS, Graph, Input, REFERENCE, Reference, StagedModel};
 use crate::probe::bindings;
 use crate::probe::context::{Checked, Context};
-use crate::probe::oracle::model::{bounds, cast, compare, seeded, share, tolerance, values};
+use crate::probe::oracle::model::{bounds, cast, seeded, tolerance, values};
+use crate::probe::oracle::model_rules::{Doubt, Judgement, Rules};
 
 /// The latency is the median of this many runs, or of as many as fit in the time.
 pub const TIMED_RUNS: usize = 11;
@@ -33,7 +34,10 @@ pub fn inputs(model: &StagedModel, wanted: &[Input]) -> Checked<Vec<Tensor>> {
         return Err(Outcome::Failed(format!("the engine has no input `{name}`; it has {}", names.join(", "))));
     }
     let one = |input: &Input| {
-        given.iter().find(|it| it.name == input.name).map_or_else(|| seeded(input), |it| cast(it, input.element))
+        given
+            .iter()
+            .find(|it| it.name == input.name)
+            .map_or_else(|| seeded(input, wanted), |it| cast(it, input.element))
     };
     Ok(wanted.iter().map(one).collect())
 }
@@ -78,38 +82,37 @@ pub fn judge(model: &StagedModel, ran: &Ran, id: &CheckId, context: &Context) ->
     if all().any(|it| it.is_nan()) {
         return Err(Outcome::Unable(format!("the reference has a NaN, and so can show nothing; {advice}")));
     }
-    let has_floats = reference.iter().any(|(values, it)| it.element.is_float() && !values.is_empty());
-    let ranks = model.graph.as_ref().is_some_and(Graph::ranks) && model.settings.tolerance.is_none();
-    let mut worst = 0f64;
-    for (expected, Tensor { name, element, shape, .. }) in &reference {
-        let wrong = |error, what: String| Outcome::Wrong {
-            error,
-            detail: format!("the output `{name}`: {what}, by {origin}; {}", ran.detail),
+    let most_floats = reference.iter().filter(|(_, it)| it.element.is_float()).map(|it| it.0.len()).max().unwrap_or(0);
+    let rules = Rules {
+        graph: model.graph.as_ref(),
+        tolerance: model.settings.tolerance,
+        is_narrow: ran.is_narrow,
+        most_floats,
+    };
+    let (mut worst, mut doubt) = (0f64, None);
+    // Floats come first, since integers that go with them are in the same doubt.
+    let (floats, integers): (Vec<_>, Vec<_>) = reference.iter().map(|it| &it.1).partition(|it| it.element.is_float());
+    for expected @ Tensor { name, element, shape, .. } in floats.into_iter().chain(integers) {
+        let describe = |what: String| format!("the output `{name}`: {what}, by {origin}; {}", ran.detail);
+        let judgement = match ran.outputs.iter().find(|it| it.name == *name) {
+            None => Judgement::Wrong(None, "it is absent, and should be there".to_owned()),
+            Some(it) if it.shape != *shape => {
+                Judgement::Wrong(None, format!("it is {:?}, and should be {shape:?}", it.shape))
+            }
+            Some(_) if doubt.is_some() && !element.is_float() => continue,
+            Some(it) => rules.judge(&values(it), expected),
         };
-        let output = ran
-            .outputs
-            .iter()
-            .find(|it| it.name == *name)
-            .ok_or_else(|| wrong(None, "it is absent, and should be there".to_owned()))?;
-        if output.shape != *shape {
-            return Err(wrong(None, format!("it is {:?}, and should be {shape:?}", output.shape)));
+        match judgement {
+            Judgement::Right(error) => worst = worst.max(error),
+            Judgement::InDoubt(why, what) => doubt = Some(in_doubt(why, describe(what))),
+            Judgement::Wrong(error, what) => return Err(Outcome::Wrong { error, detail: describe(what) }),
         }
-        let found = values(output);
-        let bounds = match model.settings.tolerance {
-            Some(it) => expected.iter().map(|value| it.relative * value.abs() + it.absolute).collect(),
-            None if element.is_float() => bounds(expected, shape, ran.is_narrow),
-            None => vec![0.0; expected.len()],
-        };
-        // Near ties may fall either way. Beside the floats that were ranked, it is those that show a fault.
-        let changed = found.iter().zip(expected).filter(|(a, b)| a != b).count() as f64;
-        let ties = changed / (expected.len() as f64 * if has_floats { 0.5 } else { share(ran.is_narrow) });
-        worst = worst.max(match compare(&found, expected, &bounds) {
-            Err(_) if ranks && !element.is_float() && ties <= 1.0 && found.iter().any(|it| *it != 0.0) => ties,
-            compared => compared.map_err(|(error, what)| wrong(error, what))?,
-        });
     }
     let others: Vec<_> = ran.outputs.iter().filter(|it| reference.iter().all(|(_, own)| own.name != it.name)).collect();
     record_samples(model, ran, &others, id, context)?;
+    if let Some(warning) = doubt {
+        return Ok(warning);
+    }
     if all().all(|it| *it == 0.0) {
         let message = format!("the outputs match {origin}, but those are empty or all zeros; {}", ran.detail);
         return Ok(Outcome::found(Severity::Warn, FaultKind::NothingToValidate, message, Some(advice.to_owned())));
@@ -120,6 +123,21 @@ pub fn judge(model: &StagedModel, ran: &Ran, id: &CheckId, context: &Context) ->
         error: worst,
         detail: format!("{compared} of {total} outputs match {origin}; {}", ran.detail),
     })
+}
+
+fn in_doubt(doubt: Doubt, detail: String) -> Outcome {
+    let (why, fix) = match doubt {
+        Doubt::Reordered => (
+            "it has the same rows in another order, as near ties give",
+            "Give the model `inputs` with a clear ranking, or export it without its last steps.",
+        ),
+        Doubt::Requantized => (
+            "rounding alone moves a dynamically quantized model this far",
+            "Give the model a `tolerance`, or vet it before it is quantized.",
+        ),
+    };
+    let message = format!("the answer cannot be judged, since {why}: {detail}");
+    Outcome::found(Severity::Warn, FaultKind::NothingToValidate, message, Some(fix.to_owned()))
 }
 
 /// For outputs that only other cells can be held against. A NaN is wrong whatever they have.
@@ -135,13 +153,15 @@ fn record_samples(model: &StagedModel, ran: &Ran, outputs: &[&Tensor], id: &Chec
         let may_vary =
             |graph: &Graph| graph.is_random() || (graph.ranks() && !output.element.is_float() && ran.outputs.len() > 1);
         if !model.graph.as_ref().is_some_and(may_vary) {
-            let tolerance =
-                model.settings.tolerance.unwrap_or_else(|| tolerance(output.element, &values, ran.is_narrow));
             let finite: Vec<_> = values.iter().map(|it| it.clamp(f32::MIN.into(), f32::MAX.into())).collect();
-            context.record(Fact::Sample(
-                id.clone(),
-                Sample::of_numbers(&output.name, &model.identity, &finite, tolerance),
-            ));
+            // No tolerance loosens ids.
+            let own = model.settings.tolerance.filter(|_| output.element.is_float() || output.element.bytes() <= 2);
+            let tolerance = own.unwrap_or_else(|| tolerance(output.element, &values, ran.is_narrow));
+            let mut sample = Sample::of_numbers(&output.name, &model.identity, &finite, tolerance);
+            if own.is_none() && output.element.is_float() {
+                sample = sample.within(&bounds(&finite, &output.shape, ran.is_narrow));
+            }
+            context.record(Fact::Sample(id.clone(), sample));
         }
     }
     Ok(())
