@@ -24,7 +24,7 @@ pub fn run() -> io::Result<()> {
     for line in lines {
         let Request { id, task, device, coming } = serde_json::from_str(&line?)?;
         context.device = device;
-        checks.trials.expect(&coming);
+        checks.trials.expect(&coming, context.device.as_ref().map(|it| it.capability));
         let (Ok(outcome) | Err(outcome)) = checks.run(&task, &id, &context);
         // A worker is not reused after a command, so that anything the command left running is killed with it.
         let reusable = !matches!(task, Task::Command(_)) && (outcome.succeeded() || !context.is_poisoned());

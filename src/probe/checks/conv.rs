@@ -77,12 +77,12 @@ impl Conv {
         Ok(Outcome::Worked("made a cuDNN handle, and its heuristics answer".to_owned()))
     }
 
-    pub fn run(&mut self, case: Case, trials: Vec<Trial>, context: &Context) -> Checked<Outcome> {
+    pub fn run(&mut self, case: Case, trials: impl FnOnce() -> Vec<Trial>, context: &Context) -> Checked<Outcome> {
         let mut workspace = self.workspace.take();
         let (cudnn, version) = self.handle(context)?;
         let outcome = match case.unsupported(context.gpu()?.capability()?, version) {
             Some(reason) => Ok(Outcome::unsupported(reason)),
-            None => every_algorithm(case, &trials, cudnn, &mut workspace, context),
+            None => every_algorithm(case, &trials(), cudnn, &mut workspace, context),
         };
         self.workspace = workspace;
         outcome

@@ -54,11 +54,11 @@ impl Gemm {
         self.handles(context).map(|_| Outcome::Worked("made cuBLAS and cuBLASLt handles".to_owned()))
     }
 
-    pub fn run(&mut self, case: &Case, trials: Vec<Trial>, context: &Context) -> Checked<Outcome> {
+    pub fn run(&mut self, case: &Case, trials: impl FnOnce() -> Vec<Trial>, context: &Context) -> Checked<Outcome> {
         let (lt, version) = self.handles(context)?;
         match case.unsupported(context.gpu()?.capability()?, version) {
             Some(reason) => Ok(Outcome::unsupported(reason)),
-            None => every_algorithm(case, &trials, lt, context),
+            None => every_algorithm(case, &trials(), lt, context),
         }
     }
 }

@@ -81,9 +81,9 @@ impl Checks {
             Task::DriverRuntime => driver::round_trip(id, context),
             Task::Nvrtc => nvrtc::run(id, context),
             Task::GemmInit => self.gemm.init(context),
-            Task::Gemm(case) => self.gemm.run(case, self.trials.take(id, task), context),
+            Task::Gemm(case) => self.gemm.run(case, || self.trials.take(id, task), context),
             Task::ConvInit => self.conv.init(context),
-            Task::Conv(case) => self.conv.run(*case, self.trials.take(id, task), context),
+            Task::Conv(case) => self.conv.run(*case, || self.trials.take(id, task), context),
             Task::Large(task) => {
                 self.large.run(*task, id, large::Libraries { gemm: &mut self.gemm, conv: &mut self.conv }, context)
             }

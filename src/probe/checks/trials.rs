@@ -6,6 +6,8 @@ use std::collections::HashMap;
 use std::thread::{self, JoinHandle};
 
 use crate::model::check_id::CheckId;
+use crate::model::device::ComputeCapability;
+use crate::model::dtype::Dtype;
 use crate::probe::oracle::{self, Inputs, Pattern, Trial};
 use crate::probe::task::Task;
 
@@ -13,10 +15,11 @@ use crate::probe::task::Task;
 pub struct Trials(HashMap<CheckId, Vec<JoinHandle<Trial>>>);
 
 impl Trials {
-    /// Starts on the trials of these checks, and gives up those of any other.
-    pub fn expect(&mut self, coming: &[(CheckId, Task)]) {
+    /// Starts on the trials of those of these checks that the GPU can run, and gives up those of any other.
+    pub fn expect(&mut self, coming: &[(CheckId, Task)], gpu: Option<ComputeCapability>) {
         self.0.retain(|id, _| coming.iter().any(|(other, _)| other == id));
-        for (id, task) in coming {
+        let is_lacking = |task| gpu.zip(data(task)).is_some_and(|(gpu, (dtype, _))| dtype.lacking_on(gpu).is_some());
+        for (id, task) in coming.iter().filter(|(_, task)| !is_lacking(task)) {
             self.0.entry(id.clone()).or_insert_with(|| start(id, task));
         }
     }
@@ -35,12 +38,16 @@ fn start(id: &CheckId, task: &Task) -> Vec<JoinHandle<Trial>> {
     inputs(id, task).into_iter().map(|inputs| (inputs, task.clone())).map_while(spawn).collect()
 }
 
+fn data(task: &Task) -> Option<(Dtype, &'static [Pattern])> {
+    match task {
+        Task::Gemm(case) => Some((case.dtype, oracle::gemm::patterns(case))),
+        Task::Conv(case) => Some((case.dtype, Pattern::for_partial_sums(case.dtype))),
+        _ => None,
+    }
+}
+
 fn inputs(id: &CheckId, task: &Task) -> Vec<Inputs> {
-    let (dtype, patterns) = match task {
-        Task::Gemm(case) => (case.dtype, oracle::gemm::patterns(case)),
-        Task::Conv(case) => (case.dtype, Pattern::for_partial_sums(case.dtype)),
-        _ => return Vec::new(),
-    };
+    let Some((dtype, patterns)) = data(task) else { return Vec::new() };
     patterns.iter().map(|pattern| Inputs::new(id, dtype, *pattern)).collect()
 }
 
@@ -64,11 +71,19 @@ mod tests {
             trials.take(id, task).into_iter().map(|it| it.reference.values).collect::<Vec<_>>()
         };
         let mut ahead = Trials::default();
-        ahead.expect(&checks[..2]);
-        ahead.expect(&checks[1..]);
+        ahead.expect(&checks[..2], None);
+        ahead.expect(&checks[1..], None);
         assert_eq!(ahead.0.len(), 2);
         for check in checks.iter().rev() {
             assert!(values(&mut ahead, check) == values(&mut Trials::default(), check));
         }
+    }
+
+    #[test]
+    fn nothing_is_computed_for_a_dtype_that_the_gpu_lacks() {
+        let first_of = |dtype| conv::cases().find(|it| it.1.dtype == dtype).map(|(id, case)| (id, Task::Conv(case)));
+        let (checks, mut trials) = ([Dtype::Bf16, Dtype::F16].map(|it| first_of(it).unwrap()), Trials::default());
+        trials.expect(&checks, Some(ComputeCapability::new(7, 5)));
+        assert_eq!(Vec::from_iter(trials.0.keys()), [&checks[1].0]);
     }
 }
