@@ -97,9 +97,9 @@ fn are_probabilities(values: &[f64]) -> bool {
     values.iter().all(|it| (0.0..=1.0).contains(it))
 }
 
-/// The default between two cells, for an output with these values. Integers must be exact.
-pub fn tolerance(element: Element, values: &[f64], is_narrow: bool) -> Tolerance {
-    let share = if element.is_float() { share(is_narrow) } else { 0.0 };
+/// The default between two cells, for an output of floats with these values.
+pub fn tolerance(values: &[f64], is_narrow: bool) -> Tolerance {
+    let share = share(is_narrow);
     Tolerance { relative: share * if are_probabilities(values) { 5.0 } else { 1.0 }, absolute: share * scale(values) }
 }
 

@@ -1,9 +1,9 @@
-//! Holds one of a model's outputs against its reference, with the allowances that the model's operators call for.
+//! How far one of a model's outputs may be from its reference or from other cells, given the model's operators.
 
-use super::model::{bounds, compare, share, values};
-use crate::model::sample::Tolerance;
-use crate::model::tensor::Tensor;
-use crate::model::user_model::Graph;
+use super::model::{bounds, compare, share, tolerance};
+use crate::model::sample::{Sample, Tolerance};
+use crate::model::tensor::{Element, Tensor};
+use crate::model::user_model::{Graph, StagedModel};
 
 /// Integers with more distinct values than this are rounded quantities, such as pixels, and not classes.
 const MOST_CLASSES: usize = 16;
@@ -35,16 +35,27 @@ pub enum Doubt {
     Requantized,
 }
 
-impl Rules<'_> {
+impl<'a> Rules<'a> {
+    pub fn new(model: &'a StagedModel, outputs: &[Tensor], is_narrow: bool) -> Self {
+        let floats = outputs.iter().filter(|it| it.element.is_float());
+        let most_floats = floats.map(|it| it.shape.iter().product()).max().unwrap_or(0);
+        Self { graph: model.graph.as_ref(), tolerance: model.settings.tolerance, is_narrow, most_floats }
+    }
+
     fn has(&self, operators: &[&str]) -> bool {
         self.graph.is_some_and(|graph| graph.operators.iter().any(|it| operators.contains(&it.as_str())))
     }
 
+    /// No tolerance loosens what is not: ids, classes and masks.
+    fn may_be_quantity(&self, element: Element) -> bool {
+        element.is_float()
+            || (element.bytes() <= 2 && element != Element::Bool && !self.graph.is_some_and(Graph::ranks))
+    }
+
     /// Absent for ids, classes and masks.
     fn bounds(&self, output: &Tensor, values: &[f64]) -> Option<Vec<f64>> {
-        let may_be_quantity = output.element.bytes() <= 2 && !self.graph.is_some_and(Graph::ranks);
-        let is_quantity = may_be_quantity && (self.tolerance.is_some() || has_many_values(values));
-        (output.element.is_float() || is_quantity).then(|| match self.tolerance {
+        let is_quantity = output.element.is_float() || self.tolerance.is_some() || has_many_values(values);
+        (is_quantity && self.may_be_quantity(output.element)).then(|| match self.tolerance {
             Some(it) => values.iter().map(|value| it.relative * value.abs() + it.absolute).collect(),
             None => {
                 let least = if output.element.is_float() { 0.0 } else { 1.0 };
@@ -53,22 +64,34 @@ impl Rules<'_> {
         })
     }
 
-    /// `found` has the reference's shape.
-    pub fn judge(&self, found: &[f64], reference: &Tensor) -> Judgement {
-        let expected = values(reference);
-        let Some(bounds) = self.bounds(reference, &expected) else {
-            return self.judge_ids(found, &expected, reference);
+    /// What other cells must agree with, for an output that has these values and no reference.
+    pub fn sample(&self, basis: &str, output: &Tensor, values: &[f64]) -> Sample {
+        let finite: Vec<_> = values.iter().map(|it| it.clamp(f32::MIN.into(), f32::MAX.into())).collect();
+        let within = |tolerance| Sample::of_numbers(&output.name, basis, &finite, tolerance);
+        match self.tolerance.filter(|_| self.may_be_quantity(output.element)) {
+            Some(own) => within(own),
+            None if output.element.is_float() => {
+                within(tolerance(values, self.is_narrow)).within(&bounds(&finite, &output.shape, self.is_narrow))
+            }
+            None => within(Tolerance::default()),
+        }
+    }
+
+    /// `expected` are the reference's values, and `found` has its shape.
+    pub fn judge(&self, found: &[f64], expected: &[f64], reference: &Tensor) -> Judgement {
+        let Some(bounds) = self.bounds(reference, expected) else {
+            return self.judge_ids(found, expected, reference);
         };
-        match compare(found, &expected, &bounds) {
+        match compare(found, expected, &bounds) {
             Ok(error) => Judgement::Right(error),
             Err((_, what))
                 if self.has(&["TopK", "NonMaxSuppression"])
-                    && is_reordered(found, &expected, &bounds, &reference.shape) =>
+                    && is_reordered(found, expected, &bounds, &reference.shape) =>
             {
                 Judgement::InDoubt(Doubt::Reordered, what)
             }
             Err((_, what))
-                if self.has(&["DynamicQuantizeLinear"]) && self.tolerance.is_none() && is_near(found, &expected) =>
+                if self.has(&["DynamicQuantizeLinear"]) && self.tolerance.is_none() && is_near(found, expected) =>
             {
                 Judgement::InDoubt(Doubt::Requantized, what)
             }
@@ -126,8 +149,20 @@ fn is_near(found: &[f64], expected: &[f64]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::tensor::Element;
-    use crate::probe::oracle::model::cast;
+
+    fn graph(operator: &str) -> Graph {
+        Graph {
+            ir_version: 8,
+            opset: 13,
+            operators: [operator.to_owned()].into(),
+            is_narrow: false,
+            inputs: Vec::new(),
+        }
+    }
+
+    fn output(element: Element, values: &[f64]) -> Tensor {
+        Tensor { name: String::new(), element, shape: vec![1, values.len() / 4, 4], data: Vec::new() }
+    }
 
     fn judged(
         operator: &str,
@@ -136,13 +171,8 @@ mod tests {
         expected: &[f64],
         found: &[f64],
     ) -> String {
-        let operators = [operator.to_owned()].into();
-        let graph = Graph { ir_version: 8, opset: 13, operators, is_narrow: false, inputs: Vec::new() };
-        let data = expected.iter().flat_map(|it| it.to_le_bytes()).collect();
-        let reference =
-            Tensor { name: String::new(), element: Element::Float64, shape: vec![1, expected.len() / 4, 4], data };
-        let rules = Rules { graph: Some(&graph), tolerance, is_narrow: false, most_floats: 1 };
-        match rules.judge(found, &cast(&reference, element)) {
+        let rules = Rules { graph: Some(&graph(operator)), tolerance, is_narrow: false, most_floats: 1 };
+        match rules.judge(found, expected, &output(element, expected)) {
             Judgement::Right(_) => "right".to_owned(),
             Judgement::InDoubt(doubt, _) => format!("{doubt:?}"),
             Judgement::Wrong(..) => "wrong".to_owned(),
@@ -189,6 +219,26 @@ mod tests {
         };
         assert_eq!(of("Cast", None, Element::Uint8), "right");
         assert_eq!([of("TopK", loose, Element::Int64), of("Gather", loose, Element::Int32)], ["wrong"; 2]);
+    }
+
+    #[test]
+    fn a_tolerance_loosens_the_same_outputs_between_cells_as_against_a_reference() {
+        let tolerance = Some(Tolerance { relative: 0.0, absolute: 1.0 });
+        let zeros_and_ones = Vec::from_iter(numbers().iter().map(|it| it % 2.0));
+        let flipped = Vec::from_iter(zeros_and_ones.iter().map(|it| 1.0 - it));
+        for (operator, element, is_loosened) in [
+            ("Cast", Element::Uint8, true),
+            ("ArgMax", Element::Float16, true),
+            ("ArgMax", Element::Uint8, false),
+            ("Gather", Element::Int32, false),
+            ("Greater", Element::Bool, false),
+        ] {
+            let rules = Rules { graph: Some(&graph(operator)), tolerance, is_narrow: false, most_floats: 1 };
+            let sample = |values| rules.sample("", &output(element, values), values);
+            let agrees = sample(&flipped).difference(&sample(&zeros_and_ones)).is_none();
+            let is_right = judged(operator, tolerance, element, &zeros_and_ones, &flipped) == "right";
+            assert_eq!([agrees, is_right], [is_loosened; 2], "{operator} of {element:?}");
+        }
     }
 
     #[test]

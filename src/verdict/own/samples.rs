@@ -46,20 +46,16 @@ pub fn add(cell: &Cell, transcript: &Transcript, observation: &Observation, resu
         }
     };
     let is_nan = |it: &Value| numbers_in(it.as_str().unwrap_or_default()).iter().any(|it| it.is_nan());
-    if let Some((name, _)) =
-        found.iter().find(|(_, values)| values.iter().any(is_nan) && tolerance != Tolerance::default())
-    {
-        result.message = format!("{}, but `{name}` of `agree` finds a NaN", result.message);
-        (result.status, result.kind, result.fix) =
-            (Status::Fail, Some(FaultKind::WrongResults), Some(kinds::fix(FaultKind::WrongResults).into()));
-        return;
+    let mut fail = |name: &str, what: &str, kind, fix: &str| {
+        result.message = format!("{}, but `{name}` of `agree` finds {what}", result.message);
+        (result.status, result.kind, result.fix) = (Status::Fail, Some(kind), Some(fix.to_owned()));
+    };
+    if let Some((name, _)) = found.iter().find(|it| it.1.iter().any(is_nan) && tolerance != Tolerance::default()) {
+        return fail(name, "a NaN", FaultKind::WrongResults, kinds::fix(FaultKind::WrongResults));
     }
     if let Some((name, _)) = found.iter().find(|(_, values)| values.is_empty()) {
-        result.message = format!("{}, but `{name}` of `agree` finds nothing", result.message);
         let kind = if command.is_some() { FaultKind::Unknown } else { FaultKind::BadResponse };
-        (result.status, result.kind, result.fix) =
-            (Status::Fail, Some(kind), Some("Correct the entry of `agree`.".to_owned()));
-        return;
+        return fail(name, "nothing", kind, "Correct the entry of `agree`.");
     }
     let basis = &sha256(asked)[..16];
     result.samples.extend(found.into_iter().map(|(name, values)| sample(name, basis, values, tolerance)));

@@ -7,12 +7,11 @@ use crate::model::check_id::CheckId;
 use crate::model::fault::FaultKind;
 use crate::model::metric::Metric;
 use crate::model::protocol::{Fact, Outcome, Severity};
-use crate::model::sample::Sample;
 use crate::model::tensor::{self, Tensor};
 use crate::model::user_model::{GIVEN_INPUTS, Graph, Input, REFERENCE, Reference, StagedModel};
 use crate::probe::bindings;
 use crate::probe::context::{Checked, Context};
-use crate::probe::oracle::model::{bounds, cast, seeded, tolerance, values};
+use crate::probe::oracle::model::{cast, seeded, values};
 use crate::probe::oracle::model_rules::{Doubt, Judgement, Rules};
 
 /// The latency is the median of this many runs, or of as many as fit in the time.
@@ -76,23 +75,18 @@ pub fn judge(model: &StagedModel, ran: &Ran, id: &CheckId, context: &Context) ->
         Reference::Absent(why) => return without_reference(model, ran, why, id, context),
         Reference::Wanted => return Err(Outcome::Unable("the reference was not computed".to_owned())),
     };
-    let reference: Vec<_> = read(model, REFERENCE)?.into_iter().map(|it| (values(&it), it)).collect();
+    let tensors = read(model, REFERENCE)?;
+    let reference: Vec<_> = tensors.iter().map(|it| (values(it), it)).collect();
     let all = || reference.iter().flat_map(|(values, _)| values);
     let advice = "give the model `inputs` that suit it";
     if all().any(|it| it.is_nan()) {
         return Err(Outcome::Unable(format!("the reference has a NaN, and so can show nothing; {advice}")));
     }
-    let most_floats = reference.iter().filter(|(_, it)| it.element.is_float()).map(|it| it.0.len()).max().unwrap_or(0);
-    let rules = Rules {
-        graph: model.graph.as_ref(),
-        tolerance: model.settings.tolerance,
-        is_narrow: ran.is_narrow,
-        most_floats,
-    };
+    let rules = Rules::new(model, &tensors, ran.is_narrow);
     let (mut worst, mut doubt) = (0f64, None);
     // Floats come first, since integers that go with them are in the same doubt.
-    let (floats, integers): (Vec<_>, Vec<_>) = reference.iter().map(|it| &it.1).partition(|it| it.element.is_float());
-    for expected @ Tensor { name, element, shape, .. } in floats.into_iter().chain(integers) {
+    let (floats, integers): (Vec<_>, Vec<_>) = reference.iter().partition(|it| it.1.element.is_float());
+    for (expected, tensor @ Tensor { name, element, shape, .. }) in floats.into_iter().chain(integers) {
         let describe = |what: String| format!("the output `{name}`: {what}, by {origin}; {}", ran.detail);
         let judgement = match ran.outputs.iter().find(|it| it.name == *name) {
             None => Judgement::Wrong(None, "it is absent, and should be there".to_owned()),
@@ -100,7 +94,7 @@ pub fn judge(model: &StagedModel, ran: &Ran, id: &CheckId, context: &Context) ->
                 Judgement::Wrong(None, format!("it is {:?}, and should be {shape:?}", it.shape))
             }
             Some(_) if doubt.is_some() && !element.is_float() => continue,
-            Some(it) => rules.judge(&values(it), expected),
+            Some(it) => rules.judge(&values(it), expected, tensor),
         };
         match judgement {
             Judgement::Right(error) => worst = worst.max(error),
@@ -142,6 +136,7 @@ fn in_doubt(doubt: Doubt, detail: String) -> Outcome {
 
 /// For outputs that only other cells can be held against. A NaN is wrong whatever they have.
 fn record_samples(model: &StagedModel, ran: &Ran, outputs: &[&Tensor], id: &CheckId, context: &Context) -> Checked<()> {
+    let rules = Rules::new(model, &ran.outputs, ran.is_narrow);
     for output in outputs {
         let values = values(output);
         if values.iter().any(|it| it.is_nan()) {
@@ -153,15 +148,7 @@ fn record_samples(model: &StagedModel, ran: &Ran, outputs: &[&Tensor], id: &Chec
         let may_vary =
             |graph: &Graph| graph.is_random() || (graph.ranks() && !output.element.is_float() && ran.outputs.len() > 1);
         if !model.graph.as_ref().is_some_and(may_vary) {
-            let finite: Vec<_> = values.iter().map(|it| it.clamp(f32::MIN.into(), f32::MAX.into())).collect();
-            // No tolerance loosens ids.
-            let own = model.settings.tolerance.filter(|_| output.element.is_float() || output.element.bytes() <= 2);
-            let tolerance = own.unwrap_or_else(|| tolerance(output.element, &values, ran.is_narrow));
-            let mut sample = Sample::of_numbers(&output.name, &model.identity, &finite, tolerance);
-            if own.is_none() && output.element.is_float() {
-                sample = sample.within(&bounds(&finite, &output.shape, ran.is_narrow));
-            }
-            context.record(Fact::Sample(id.clone(), sample));
+            context.record(Fact::Sample(id.clone(), rules.sample(&model.identity, output, &values)));
         }
     }
     Ok(())
