@@ -32,7 +32,7 @@ pub async fn run(
     let mut decoder = Decoder::new(&launch.plan.token);
     let mut sink = |stream: Stream, bytes: &[u8]| {
         launched.cancel();
-        decoder.push(stream, bytes);
+        tracing::debug_span!("probe", cell = launch.cell.id).in_scope(|| decoder.push(stream, bytes));
         watch(&decoder.transcript);
         if decoder.transcript.has_started() {
             started.cancel();

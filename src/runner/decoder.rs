@@ -1,6 +1,7 @@
 //! Picks the probe's events out of a container's output, and keeps the ends of the rest.
 
 use crate::engine::Stream;
+use crate::model::protocol::{Event, Observation};
 use crate::model::text::HeadAndTail;
 use crate::model::transcript::Transcript;
 
@@ -57,7 +58,12 @@ impl Decoder {
         let prefix = self.prefix.as_bytes();
         let start = self.line.windows(prefix.len()).take(256).position(|window| window == prefix);
         match start.and_then(|start| serde_json::from_slice(&self.line[start + prefix.len()..]).ok()) {
-            Some(event) => self.transcript.record(event),
+            Some(event) => {
+                if let Event::Finished(Observation { id, seconds, .. }) = &event {
+                    tracing::debug!("{id} has ended, after {seconds:.3} s");
+                }
+                self.transcript.record(event)
+            }
             None if self.line == b"\n" => {}
             None => self.other.push(&self.line),
         }
