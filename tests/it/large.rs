@@ -88,6 +88,29 @@ fn one_spoiled_element_is_found_wherever_it_is() {
     }
 }
 
+/// A quarter of its terms are live in each set of data.
+const DEEP_SUM: &str = "shapes: [{gemm: {m: 1, n: 1, k: 131072}, dtype: f16}]";
+const DEEP_SUM_ID: &str = "shape/gemm/f16/1x1x131072";
+
+#[test]
+fn one_dropped_term_of_a_deep_sum_is_found() {
+    needs!(engine());
+    let rest = format!("{DEEP_SUM}\n{}", each("FAULT", "none, term-dropped", ""));
+    let run = run(&image(&STAND_IN_NAMES), &rest, &["--checks", "shape"]).exits(1);
+    assert_eq!(run.verdicts(), ["pass", "fail"]);
+    assert_eq!(run.cell(1).findings(), [format!("fail {DEEP_SUM_ID} wrong-results")]);
+}
+
+#[test]
+#[ignore = "it waits for half a minute; .ci/full runs it"]
+fn a_library_that_is_too_slow_for_every_set_of_data_is_a_warning() {
+    needs!(engine());
+    let rest = format!("{DEEP_SUM}\n{}", each("FAULT", "slow", ""));
+    let run = run(&image(&STAND_IN_NAMES), &rest, &["--checks", "shape"]).exits(0);
+    assert_eq!(run.cell(0).findings(), [format!("warn {DEEP_SUM_ID} timeout")]);
+    assert!(run.cell(0).message(DEEP_SUM_ID).ends_with("of 32 sets of data, and too slow for more"));
+}
+
 #[test]
 fn a_write_into_padding_is_found_in_a_small_case_and_in_a_shape() {
     needs!(engine());

@@ -62,7 +62,7 @@ int cudaFree(void *memory) { return free(memory), 0; }
 int cudaMemcpy(void *to, const void *from, size_t bytes, int kind) { return !memcpy(to, from, bytes); }
 int cudaDeviceSynchronize(void) { return 0; }
 
-/* cuBLAS, for f32 and f64. Faults strike the f32 product with 127 rows, which is gemm/f32/odd. */
+/* cuBLAS, for f32, f64 and dot products in f16. Faults strike the f32 product with 127 rows, which is gemm/f32/odd. */
 int cublasGetProperty(int which, int *value) { return *value = (int[]){12, 6, 4}[which], 0; }
 int cublasCreate_v2(void **handle) { return 0; }
 int cublasLtCreate(void **handle) { return 0; }
@@ -70,8 +70,17 @@ int cublasSetMathMode(void *handle, int mode) { return 0; }
 
 static double get(const void *values, int wide, size_t at) { return wide ? ((double *)values)[at] : ((float *)values)[at]; }
 
+/* Each term is -1, 0 or 1. */
+static int dot_in_f16(int k, uint16_t *a, uint16_t *b, uint16_t *c) {
+    union { float value; uint32_t bits; } sum = {0};
+    for (int i = k - fault("term-dropped"); i--;) sum.value += !a[i] || !b[i] ? 0 : a[i] == b[i] ? 1 : -1;
+    *c = sum.value ? (sum.bits >> 16 & 0x8000) | (((sum.bits >> 13) - (112 << 10)) & 0x7fff) : 0;
+    return sleep(fault("slow") ? 2 : 0);
+}
+
 int cublasGemmEx(void *handle, int ta, int tb, int m, int n, int k, void *alpha, void *a, int wide, int lda, void *b,
                  int b_type, int ldb, void *beta, void *c, int c_type, int ldc) {
+    if (wide == 2 && m * n == 1) return dot_in_f16(k, a, b, c);
     int struck = m == 127 && !wide;
     if (struck && fault("idle")) return 0;
     if (struck && fault("illegal")) return setenv("STAND_IN_STICKY", "700", 1), 13;

@@ -50,17 +50,24 @@ pub fn of(work: &Work, round: u32) -> Contraction {
     Contraction { a, b, out, window, lanes: lanes(&b, work.elements()[2]), beta: beta.into(), unused: 0 }
 }
 
-/// How many sets of data it takes for each term of the sum to be live in some element, with a chance of 1 - e⁻⁸.
-pub fn rounds(work: &Work) -> u32 {
+/// How many sets of data a work gets.
+pub struct Rounds {
+    pub count: u32,
+    /// If they are too few for every term of the sum to be live in some element, the share of the terms that are.
+    pub share_tried: Option<f64>,
+}
+
+/// Enough for each term of the sum to be live in some element with a chance of 1 - e⁻⁸, if the limits allow.
+pub fn rounds(work: &Work) -> Rounds {
     let Contraction { a, b, .. } = of(work, 0);
-    let thinned = if a.thinning > 0 { a } else { b };
+    let Some(thinned) = [a, b].into_iter().find(|it| it.thinning > 0) else {
+        return Rounds { count: 1, share_tried: None };
+    };
     let elements: f64 = thinned.size.iter().copied().map(f64::from).product();
-    let needed = 8.0 * 2f64.powi(thinned.thinning as i32) / (elements / work.terms() as f64).max(1.0);
-    if thinned.thinning == 0 {
-        1
-    } else {
-        needed.min(MOST_ELEMENTS_FILLED / elements).ceil().clamp(1.0, MOST_ROUNDS) as u32
-    }
+    let tries_in_one = (elements / work.terms() as f64).max(1.0) / 2f64.powi(thinned.thinning as i32);
+    let needed = 8.0 / tries_in_one;
+    let count = needed.min(MOST_ELEMENTS_FILLED / elements).ceil().clamp(1.0, MOST_ROUNDS);
+    Rounds { count: count as u32, share_tried: (count < needed).then(|| 1.0 - (-count * tries_in_one).exp()) }
 }
 
 /// About how many terms of a sum are not zero.

@@ -307,6 +307,16 @@ fn thinning_spares_a_vector_and_a_narrow_product_gets_more_data() {
         |size| (contraction::of(&product(size), 0).a.thinning, contraction::of(&product(size), 0).b.thinning);
     assert_eq!([[1, 4096, 14336], [4096, 1, 14336]].map(thinning), [(0, 5), (5, 0)]);
     let rounds = [[1, 4096, 14336], [1, 8, 15368], [1, 1, 512]].map(|size| contraction::rounds(&product(size)));
-    assert_eq!(rounds, [1, 32, 1]);
+    assert_eq!(rounds.map(|it| (it.count, it.share_tried)), [(1, None), (32, None), (1, None)]);
+    // One term in 2,048 is live in each of 512 sets of data.
+    let share_tried = contraction::rounds(&product([1, 1, 1 << 20])).share_tried.unwrap();
+    assert!((share_tried - (1.0 - (2047f64 / 2048.0).powi(512))).abs() < 1e-3);
     assert_ne!(contraction::of(&product([1, 8, 15368]), 0).b.key, contraction::of(&product([1, 8, 15368]), 1).b.key);
+}
+
+#[test]
+fn every_term_of_every_large_case_is_tried() {
+    for (id, work, _) in catalog::large::cases() {
+        assert_eq!(contraction::rounds(&work).share_tried, None, "{id}");
+    }
 }

@@ -207,6 +207,13 @@ impl<'a> Setup<'a> {
                     "A dropped term could have been missed. Try a shape with a shorter sum, or a GPU that is not busy.";
                 Outcome::found(Severity::Warn, FaultKind::Timeout, message, Some(fix.to_owned()))
             }
+            (Ok(Outcome::Matched { error, mut detail }), None) => {
+                let percent = contraction::rounds(&self.work).share_tried.map(|it| 100.0 * it);
+                detail.extend(
+                    percent.map(|it| format!("; the sum is so deep that about {it:.1}% of its terms were tried")),
+                );
+                Outcome::Matched { error, detail }
+            }
             (outcome, _) => outcome.unwrap_or_else(|why| declined(&self.work, &why)),
         })
     }
@@ -224,7 +231,7 @@ impl<'a> Setup<'a> {
     fn measure(&mut self, algorithm: usize) -> Result<f64, LaunchError> {
         let on = |round| self.measure_on(&contraction::of(&self.work, round), algorithm);
         // The first call also loads the library's kernels, and is not timed.
-        let (mut worst, start, rounds) = (on(0)?, Instant::now(), contraction::rounds(&self.work));
+        let (mut worst, start, rounds) = (on(0)?, Instant::now(), contraction::rounds(&self.work).count);
         for round in 1..rounds {
             if start.elapsed() > self.bench.repeat_time {
                 self.cut_short = Some((round, rounds));
