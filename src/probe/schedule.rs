@@ -42,11 +42,11 @@ impl Job {
 /// and so is everything that a running check needs.
 pub fn jobs(plan: &Plan, environment: &Environment) -> (Vec<Job>, Vec<CheckId>) {
     let mut checks: Vec<_> = Group::all().flat_map(|group| checks::planned(group, plan, environment)).collect();
-    // A native job's lead starts on what only it may run, while its helpers work through the rest.
-    let is_shared = |it: &Planned| matches!(it.job, JobName::Native(..)) && it.placement != Placement::LeadOnly;
+    // A native job's lead starts on its own checks, while its helpers work through the rest.
+    let turn = |it: &Planned| matches!(it.job, JobName::Native(..)).then(|| it.placement.min(Placement::AnyWorker));
     // Every other job waits for these.
     let is_awaited = |it: &Planned| [DRIVER_INIT, LARGE_REFERENCE].contains(&it.id.as_str());
-    checks.sort_by_key(|check| (check.job, !is_awaited(check), is_shared(check)));
+    checks.sort_by_key(|check| (check.job, !is_awaited(check), turn(check)));
     let possible = |check: &&Planned| check.skip.is_none() && (!check.needs_gpu || plan.gpu == GpuUse::Required);
     let declared: Vec<_> = plan.declared.iter().map(|it| environment.check_of(it.subject)).collect();
 

@@ -22,17 +22,27 @@ use crate::probe::planned::{Planned, StackLibrary};
 use crate::probe::task::Task;
 
 pub fn planned(plan: &Plan, environment: &Environment) -> Vec<Planned> {
-    let mut checks = Vec::new();
+    let (mut checks, mut cases) = (Vec::new(), Vec::from_iter(cases()));
+    // Each worker starts with its 16-bit cases. The lead has run most of the large ones with channels last.
+    cases.sort_by_key(|(_, case)| (case.dtype.byte_size(), case.layout != Layout::Nhwc));
     for cudnn in StackLibrary::each(environment, Library::Cudnn) {
         let init = planned_init(&cudnn);
         checks.push(init.clone());
-        for (id, case) in cases() {
-            let placement = if case.tier() == Tier::Full { Placement::HelperFirst } else { Placement::AnyWorker };
-            let check = cudnn.check(id, Task::Conv(case)).on_gpu().needing(&init);
-            checks.push(Planned { placement, ..check.in_suite(case.tier(), plan) });
+        for (id, case) in &cases {
+            let check = cudnn.check(id.clone(), Task::Conv(*case)).on_gpu().needing(&init);
+            checks.push(Planned { placement: placement(case), ..check.in_suite(case.tier(), plan) });
         }
     }
     checks
+}
+
+/// The large cases are the lead's, and load the 16-bit kernels, but not those for a 1×1 filter.
+fn placement(case: &Case) -> Placement {
+    match case.tier() {
+        Tier::Full => Placement::HelperFirst,
+        Tier::Standard if case.dtype.byte_size() == 2 && case.shape.kernel != [1; 3] => Placement::LeadFirst,
+        Tier::Standard => Placement::AnyWorker,
+    }
 }
 
 pub fn planned_init(cudnn: &StackLibrary) -> Planned {

@@ -27,7 +27,9 @@ pub fn planned(plan: &Plan, environment: &Environment) -> Vec<Planned> {
         checks.push(init.clone());
         for (id, case, tier) in cases() {
             let check = cublas.check(id, Task::Gemm(case)).on_gpu().needing(&init).in_suite(tier, plan);
-            checks.push(Planned { placement: Placement::AnyWorker, ..check });
+            // The large cases are the lead's, and are in 16 bits.
+            let placement = if case.dtype.byte_size() == 2 { Placement::LeadFirst } else { Placement::AnyWorker };
+            checks.push(Planned { placement, ..check });
         }
     }
     checks

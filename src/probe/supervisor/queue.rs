@@ -73,7 +73,8 @@ impl<'a> Queue<'a> {
     }
 
     /// `last` is the place of this worker's last check. Neighbours use the same kernels, which each worker must load
-    /// for itself, so a helper goes on from there if it can, and otherwise from the middle of the longest stretch.
+    /// for itself, so a helper goes on from there if it can. Otherwise it starts where the lead's own checks end, or in
+    /// the middle of the longest stretch.
     pub fn take(&self, role: Role, last: &mut Option<usize>) -> Option<&'a Planned> {
         let (checks, waiting) = (&self.job.checks, &mut self.state().waiting);
         let for_helper = || {
@@ -81,8 +82,14 @@ impl<'a> Queue<'a> {
             let slow = free.iter().rfind(|it| checks[**it].placement == Placement::HelperFirst);
             let rank = |place: &usize| checks[..*place].iter().filter(|it| helper_may_take(it)).count();
             let next = || free.iter().find(|it| last.is_some_and(|last| rank(it) == rank(&last) + 1));
+            let is_leads = |it: &Planned| it.placement == Placement::LeadFirst;
+            let after_leads = || {
+                let end = checks.iter().rposition(is_leads)? + 1;
+                let first = end + checks[end..].iter().position(helper_may_take)?;
+                free.iter().find(|it| **it == first)
+            };
             let longest = || free.chunk_by(|a, b| rank(a) + 1 == rank(b)).max_by_key(|it| it.len());
-            slow.or_else(next).or_else(|| longest().map(|it| &it[it.len() / 2])).copied()
+            slow.or_else(next).or_else(after_leads).or_else(|| longest().map(|it| &it[it.len() / 2])).copied()
         };
         let place = if role == Role::Lead { waiting.first().copied() } else { for_helper() }?;
         waiting.retain(|it| *it != place);
@@ -157,6 +164,15 @@ mod tests {
         let (queue, mut lasts) = (Queue::new(&job, 16), [None; 2]);
         let taken = [0, 1, 0, 1].map(|helper| queue.take(Role::Helper, &mut lasts[helper]).unwrap().id.case());
         assert_eq!(taken, ["6", "3", "7", "4"]);
+    }
+
+    #[test]
+    fn a_helper_takes_the_leads_checks_last() {
+        let placement = |index| if index < 6 { Placement::LeadFirst } else { Placement::AnyWorker };
+        let checks = (0..8).map(|index| Planned { placement: placement(index), ..check(index) }).collect();
+        let job = Job { checks, ..job() };
+        let (queue, mut last) = (Queue::new(&job, 16), None);
+        assert_eq!([(); 4].map(|()| queue.take(Role::Helper, &mut last).unwrap().id.case()), ["6", "7", "3", "4"]);
     }
 
     #[test]
