@@ -386,6 +386,7 @@ fn python_base() -> Root {
 }
 
 #[test]
+#[ignore = "it takes about a minute; .ci/full runs it"]
 fn the_wheels_dockerfile_makes_an_image_of_real_nvidia_wheels() {
     needs!(engine().and(installed("/usr/bin/python3")));
     let _alone = builder();

@@ -128,6 +128,7 @@ fn a_quoted_line_holds_no_part_of_a_secret() {
 }
 
 #[test]
+#[ignore = "it takes about a minute; .ci/full runs it"]
 fn a_huge_line_in_an_archive_takes_little_memory() {
     needs!(installed("python3"));
     let workspace = Workspace::new();

@@ -10,6 +10,7 @@ use crate::support::service::{Process, docker, eventually};
 use crate::support::{Workspace, needs};
 
 #[test]
+#[ignore = "it takes about a minute; .ci/full runs it"]
 fn twenty_four_images_are_never_held_more_than_jobs_plus_two_at_once() {
     needs!(services());
     let (registry, workspace) = (Registry::start(), Workspace::new());

@@ -25,6 +25,7 @@ fn gated(image: &str) -> String {
 }
 
 #[test]
+#[ignore = "it takes about a minute; .ci/full runs it"]
 fn no_result_is_lost_to_a_deleted_pod_a_cut_connection_a_rotated_log_or_a_restart() {
     let Some(namespace) = Namespace::alone("restricted") else { return };
     let large: String = (0..200_000).map(|line| format!("line {line}\n")).collect();
@@ -72,6 +73,7 @@ commands:
 }
 
 #[test]
+#[ignore = "it takes about a minute; .ci/full runs it"]
 fn a_pod_that_is_evicted_twice_is_an_error_with_the_clusters_reason() {
     let Some(namespace) = Namespace::new("restricted") else { return };
     let gpuvet = namespace.workspace.start(&mut namespace.command(&gated(&healthy(&namespace)), &QUICK));
@@ -92,6 +94,7 @@ fn a_pod_that_is_evicted_twice_is_an_error_with_the_clusters_reason() {
 }
 
 #[test]
+#[ignore = "it takes about a minute; .ci/full runs it"]
 fn a_pod_waits_for_quota_and_one_that_cannot_pull_is_an_error() {
     let Some(namespace) = Namespace::new("restricted") else { return };
     let image = healthy(&namespace);
@@ -109,6 +112,7 @@ fn a_pod_waits_for_quota_and_one_that_cannot_pull_is_an_error() {
 }
 
 #[test]
+#[ignore = "it takes about a minute; .ci/full runs it"]
 fn nothing_is_left_after_an_interrupt_and_the_cluster_clears_up_after_a_kill() {
     let Some(namespace) = Namespace::new("restricted") else { return };
     let matrix = gated(&healthy(&namespace));
@@ -127,6 +131,7 @@ fn nothing_is_left_after_an_interrupt_and_the_cluster_clears_up_after_a_kill() {
 }
 
 #[test]
+#[ignore = "it takes about a minute; .ci/full runs it"]
 fn a_missing_permission_or_an_api_server_that_stays_away_is_an_error_that_says_so() {
     let Some(namespace) = Namespace::new("restricted") else { return };
     let matrix = gated(&healthy(&namespace));
