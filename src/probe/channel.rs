@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,7 @@ pub struct Assignment {
 pub struct Request {
     pub id: CheckId,
     pub task: Task,
+    pub time_limit: Duration,
     /// The GPU, if `driver/init` has found it by now.
     pub device: Option<Device>,
     /// The checks that the worker can prepare for: this one or the one that it warms up for, and the likely next ones.
@@ -38,6 +40,8 @@ pub struct Request {
 pub enum Reply {
     /// What the check is about to do, for the message if it never returns.
     Step(String),
+    /// The wrong numbers that the check has to report so far, in case it ends in some other way.
+    Wrong(Option<Outcome>),
     Fact(Fact),
     /// To be passed on as it is.
     Event(Box<Event>),

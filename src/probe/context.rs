@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ops::RangeInclusive;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::bindings::driver::{Driver, Gpu};
 use super::bindings::library::SharedLibrary;
@@ -31,11 +32,13 @@ pub struct Context {
     gpu: Cell<Option<Gpu>>,
     /// What the supervisor knew of the GPU when it sent the check.
     pub device: Option<Device>,
+    /// How long the check may take.
+    pub time_limit: Duration,
 }
 
 impl Context {
     pub fn new(Assignment { plan, environment, stack }: Assignment, socket: UnixStream) -> Self {
-        Self { plan, environment, stack, socket, gpu: Cell::new(None), device: None }
+        Self { plan, environment, stack, socket, gpu: Cell::new(None), device: None, time_limit: Duration::MAX }
     }
 
     pub fn reply(&self, reply: &Reply) {
@@ -57,6 +60,13 @@ impl Context {
 
     pub fn step(&self, step: impl Into<String>) {
         self.reply(&Reply::Step(step.into()));
+    }
+
+    /// Has any wrong numbers that were found so far reported, even if the check goes on to crash or hang.
+    pub fn keep(&self, wrong: Option<Outcome>) {
+        if wrong.is_some() {
+            self.reply(&Reply::Wrong(wrong));
+        }
     }
 
     /// Starts the driver at the first call. A failure after `driver/init` succeeded is not the image's fault.

@@ -22,8 +22,8 @@ pub fn run() -> io::Result<()> {
     let assignment = serde_json::from_str(&lines.next().ok_or(io::ErrorKind::UnexpectedEof)??)?;
     let (mut context, mut checks) = (Context::new(assignment, socket), Checks::default());
     for line in lines {
-        let Request { id, task, device, coming } = serde_json::from_str(&line?)?;
-        context.device = device;
+        let Request { id, task, time_limit, device, coming } = serde_json::from_str(&line?)?;
+        (context.device, context.time_limit) = (device, time_limit);
         checks.trials.expect(&coming, context.device.as_ref().map(|it| it.capability));
         let (Ok(outcome) | Err(outcome)) = checks.run(&task, &id, &context);
         // A worker is not reused after a command, so that anything the command left running is killed with it.

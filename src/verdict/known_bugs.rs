@@ -6,7 +6,7 @@ use strum::VariantArray;
 
 use crate::model::audit::{LibraryCopy, Summary};
 use crate::model::catalog::AUDIT_SCAN;
-use crate::model::catalog::bugs::{BUGS, Bug, Coverage, Effect};
+use crate::model::catalog::bugs::{BUGS, Bug, Coverage};
 use crate::model::catalog::group::Group;
 use crate::model::cell::Cell;
 use crate::model::check_id::CheckId;
@@ -32,10 +32,8 @@ struct Present {
 }
 
 impl Present {
-    fn is_tried_by(&self, check: &CheckResult) -> bool {
-        !matches!(check.id.group(), Some(Group::Framework(_)))
-            && check.id.stack() == self.suffix
-            && self.bug.is_shown_by(&check.id)
+    fn is_tried_by(&self, id: &CheckId) -> bool {
+        !matches!(id.group(), Some(Group::Framework(_))) && id.stack() == self.suffix && self.bug.is_shown_by(id)
     }
 }
 
@@ -45,7 +43,7 @@ pub fn apply(cell: &Cell, transcript: &Transcript, checks: &mut [CheckResult]) -
     let present = present(transcript);
     for it in &present {
         let avoided_by = avoided_by(it, transcript, checks);
-        for check in checks.iter_mut().filter(|check| it.is_tried_by(check) && is_explained_by(check, it.bug)) {
+        for check in checks.iter_mut().filter(|check| it.is_tried_by(&check.id) && is_explained_by(check, it.bug)) {
             name(check, it.bug, &it.version);
             if let Some(frameworks) = &avoided_by {
                 check.status = Status::Warn;
@@ -65,7 +63,10 @@ pub fn apply(cell: &Cell, transcript: &Transcript, checks: &mut [CheckResult]) -
     name_in_frameworks(transcript, checks);
     let audit = transcript.observation(&CheckId::new(AUDIT_SCAN));
     let was_audited = audit.is_some_and(|it| matches!(it.outcome, Outcome::Worked(_)));
-    audit_findings(cell, &present, checks).into_iter().filter(|(_, is_owed)| was_audited || *is_owed).collect()
+    audit_findings(cell, &present, checks, &transcript.left_out)
+        .into_iter()
+        .filter(|(_, is_owed)| was_audited || *is_owed)
+        .collect()
 }
 
 fn present(transcript: &Transcript) -> Vec<Present> {
@@ -114,7 +115,7 @@ fn name(check: &mut CheckResult, bug: &Bug, version: &Version) {
 fn advise(check: &mut CheckResult, bug: &Bug) {
     if !BUGS.iter().any(|other| check.fix.as_ref().is_some_and(|fix| fix.starts_with(&other.advice()))) {
         let glob = bug.glob_for(&check.id).unwrap_or(check.id.as_str());
-        let kind = if bug.effect == Effect::Wrong { " with `kind: wrong-results`" } else { "" };
+        let kind = if check.kind == Some(FaultKind::WrongResults) { " with `kind: wrong-results`" } else { "" };
         check.fix = Some(format!("{} To accept it, list `{glob}` in `known_failures`{kind}.", bug.advice()));
     }
 }
@@ -158,17 +159,24 @@ fn avoided_by(present: &Present, transcript: &Transcript, checks: &[CheckResult]
 }
 
 /// A warning for each bug whose standard case did not run, and one passing check that lists the others.
-fn audit_findings(cell: &Cell, present: &[Present], checks: &[CheckResult]) -> Vec<(CheckResult, bool)> {
+fn audit_findings(
+    cell: &Cell,
+    present: &[Present],
+    checks: &[CheckResult],
+    left_out: &[CheckId],
+) -> Vec<(CheckResult, bool)> {
     let (mut findings, mut listed) = (Vec::new(), BTreeSet::new());
     for it in present {
         let Present { bug, version, suffix, .. } = it;
-        let cases: Vec<_> = checks.iter().filter(|check| it.is_tried_by(check)).collect();
+        let cases: Vec<_> = checks.iter().filter(|check| it.is_tried_by(&check.id)).collect();
         let has_run = cases.iter().any(|check| !matches!(check.status, Status::Skip | Status::Error));
-        let is_accepted = |check: &&CheckResult| {
+        let is_accepted = |id: &&CheckId| {
             let mut entries = cell.known_failures.iter().filter(|entry| entry.kind == Some(FaultKind::WrongResults));
-            entries.any(|entry| entry.checks.iter().any(|glob| glob.matches(&check.id)))
+            entries.any(|entry| entry.checks.iter().any(|glob| glob.matches(id)))
         };
-        let is_waived = !cases.is_empty() && cases.iter().all(is_accepted);
+        let ids: Vec<_> =
+            checks.iter().map(|check| &check.id).chain(left_out).filter(|id| it.is_tried_by(id)).collect();
+        let is_waived = !ids.is_empty() && ids.iter().all(is_accepted);
         if has_run || !matches!(bug.coverage, Coverage::Standard { .. }) || is_waived {
             listed.insert((format!("{} {version}", bug.library), bug.name));
             continue;

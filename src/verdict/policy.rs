@@ -1,6 +1,7 @@
 //! The matrix's own say in the statuses: `known_failures` and `require`.
 
 use super::kinds;
+use crate::model::catalog::group::Group;
 use crate::model::cell::{Cell, GpuChoice, KnownFailure};
 use crate::model::check_id::{CheckGlob, CheckId};
 use crate::model::fault::FaultKind;
@@ -11,8 +12,10 @@ use crate::model::server::KERNELS;
 pub fn apply_known_failures(known: &[KnownFailure], checks: &mut [CheckResult]) {
     let names = |entry: &KnownFailure, check: &CheckResult| entry.checks.iter().any(|glob| glob.matches(&check.id));
     let covers = |entry: &KnownFailure, kind| entry.kind.map_or(kind != FaultKind::WrongResults, |own| own == kind);
-    // An entry is stale only if nothing that it names fails, or could not be tried.
-    let in_doubt = |check: &CheckResult| check.status <= Status::Error || check.blocked_by.is_some();
+    // An entry is stale only if nothing that it names fails, could not be tried, or may have passed by chance.
+    let in_doubt = |check: &CheckResult| {
+        check.status <= Status::Error || check.blocked_by.is_some() || check.id.is_in(Group::Sweep)
+    };
     let stale: Vec<_> =
         known.iter().filter(|entry| !checks.iter().any(|it| names(entry, it) && in_doubt(it))).collect();
 
@@ -95,6 +98,17 @@ mod tests {
         let mut checks: Vec<_> = passing.iter().map(|case| CheckResult::new(id(case), Status::Pass, "")).collect();
         checks.extend(unsupported.iter().map(|case| CheckResult::skipped(id(case), SkipReason::Unsupported, "")));
         unmet(&format!("{group}/*").parse().unwrap(), &GpuChoice::All, &[], &checks).map(|(status, _)| status)
+    }
+
+    #[test]
+    fn a_sweep_that_passes_does_not_make_an_entry_stale() {
+        let statuses = ["sweep/gemm/known-bugs", "gemm/f16/odd"].map(|id| {
+            let entry = KnownFailure { checks: vec![id.parse().unwrap()], kind: None, reason: String::new() };
+            let mut checks = [CheckResult::new(CheckId::new(id), Status::Pass, "")];
+            apply_known_failures(&[entry], &mut checks);
+            checks[0].status
+        });
+        assert_eq!(statuses, [Status::Pass, Status::Warn]);
     }
 
     #[test]

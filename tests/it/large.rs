@@ -102,10 +102,10 @@ fn one_dropped_term_of_a_deep_sum_is_found() {
 }
 
 #[test]
-#[ignore = "it waits for half a minute; .ci/full runs it"]
+#[ignore = "it waits for 20 s; .ci/full runs it"]
 fn a_library_that_is_too_slow_for_every_set_of_data_is_a_warning() {
     needs!(engine());
-    let rest = format!("{DEEP_SUM}\n{}", each("FAULT", "slow", ""));
+    let rest = format!("{DEEP_SUM}\ncheck_timeout: 40s\n{}", each("FAULT", "slow", ""));
     let run = run(&image(&STAND_IN_NAMES), &rest, &["--checks", "shape"]).exits(0);
     assert_eq!(run.cell(0).findings(), [format!("warn {DEEP_SUM_ID} timeout")]);
     assert!(run.cell(0).message(DEEP_SUM_ID).ends_with("of 32 sets of data, and too slow for more"));
@@ -132,6 +132,31 @@ container: {env: {STAND_IN_FAULT: wrong-winograd}}";
     run(&image, rest, &["--checks", "shape"]).exits(0);
     let full = run(&image, rest, &["--checks", "shape", "--suite", "full"]).exits(1);
     assert!(full.stdout.contains("WINOGRAD: 1 of 1386"), "{}", full.stdout);
+}
+
+#[test]
+fn accepting_a_later_algorithms_crash_hides_no_wrong_numbers() {
+    needs!(engine());
+    let ids = ["conv/f32/nchw/3x3/forward", "shape/conv/f32/2x8x9x11-7x8x3x3-padding1"];
+    let rest = format!(
+        "shapes: [{{conv: {{input: [2, 8, 9, 11], filter: [7, 8, 3, 3], padding: 1}}, dtype: f32}}]
+known_failures: [{{checks: {ids:?}, reason: Winograd crashes}}]\n{}",
+        each("FAULT", "wrong-then-crash, wrong-then-error", "")
+    );
+    let run = run(&image(&STAND_IN_NAMES), &rest, &["--checks", &ids.join(","), "--suite", "full"]).exits(1);
+    for cell in 0..2 {
+        assert_eq!(run.cell(cell).findings(), ids.map(|id| format!("fail {id} wrong-results")));
+    }
+    assert!(run.cell(0).message(ids[0]).ends_with("; then the process died with SIGSEGV while running WINOGRAD"));
+}
+
+#[test]
+fn speed_is_that_of_the_first_choice_and_not_of_its_repeat_in_f32() {
+    needs!(engine());
+    let id = "speed/conv/f16/backbone";
+    let run = run(&image(&STAND_IN_NAMES), &each("FAULT", "tensor-cores-only", ""), &["--checks", id]).exits(0);
+    assert!(run.cell(0).check(id)["metrics"]["tflops"]["value"].as_f64() > Some(0.0));
+    assert!(run.cell(0).message(id).ends_with("declined: WINOGRAD_NONFUSED in plain f32"), "{}", run.stdout);
 }
 
 #[test]
@@ -167,6 +192,9 @@ fn a_known_bug_whose_case_does_not_fit_or_has_no_gpu_is_a_warning() {
     }
     let skipped = run(&image, &rest, &["--checks", &checks, "--skip", warning]).exits(0);
     assert_eq!(skipped.cell(0).findings(), [""; 0]);
+    let accepted = rest + "\nknown_failures: [{checks: large/conv/*f16/video-3d, kind: wrong-results, reason: no 3-D}]";
+    let left_out = run(&image, &accepted, &["--checks", "version,audit/known-bugs"]).exits(0);
+    assert_eq!(left_out.cell(0).findings(), [""; 0]);
 }
 
 #[test]

@@ -28,6 +28,8 @@ int cuModuleGetFunction(const char **function, void *module, const char *name) {
 #define ARGUMENT(index, Type) (*(Type *)arguments[index])
 #define RANGE ARGUMENT(0, u64), ARGUMENT(1, u64)
 int cuLaunchKernel(const char *name, int gx, int gy, int gz, int bx, int by, int bz, int shared, void *stream, void **arguments) {
+    /* That fault computes nothing, for work that is too large for a CPU. */
+    if (fault("tensor-cores-only") && ARGUMENT(1, u64) > 1 << 19) return 0;
     if (!strcmp(name, "fill")) fill(RANGE, ARGUMENT(2, Tensor), ARGUMENT(3, void *));
     if (!strcmp(name, "accumulate")) accumulate(RANGE, ARGUMENT(2, Contraction), ARGUMENT(3, u32), ARGUMENT(4, int *));
     if (!strcmp(name, "compare") && !fault("blind-reference"))

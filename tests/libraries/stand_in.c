@@ -132,18 +132,22 @@ int cudnnSetTensorNdDescriptorEx(int *it, int format, int type, int rank, int *d
 int cudnnSetFilterNdDescriptor(int *it, int type, int format, int rank, int *dims) { return !memcpy(it, dims, 4 * rank); }
 int cudnnSetConvolutionNdDescriptor(void) { return 0; }
 int cudnnSetConvolutionGroupCount(void) { return 0; }
-int cudnnSetConvolutionMathType(void) { return 0; }
+int cudnnSetConvolutionMathType(int *it, int math) { return *it = math, 0; }
 int cudnnGetConvolutionBackwardDataAlgorithm_v7(void) { return 0; }
 int cudnnGetConvolutionBackwardFilterAlgorithm_v7(void) { return 0; }
 int cudnnGetConvolutionForwardWorkspaceSize(void) { return 0; }
 int cudnnGetConvolutionForwardAlgorithm_v7(void *handle, void *x, void *w, void *conv, void *y, int most, int *count, Offer *offers) {
     offers[0] = (Offer){.algorithm = 1}, offers[1] = (Offer){.algorithm = 6}, offers[2] = (Offer){.algorithm = 3, .status = 3000};
+    if (fault("tensor-cores-only")) offers[0] = (Offer){.algorithm = 7, .math = 1};
     return *count = 3, 0;
 }
 
-int cudnnConvolutionForward(void *handle, void *alpha, int *xd, float *x, int *wd, float *w, void *conv, int algorithm,
+int cudnnConvolutionForward(void *handle, void *alpha, int *xd, float *x, int *wd, float *w, int *math, int algorithm,
                             void *workspace, size_t bytes, void *beta, int *yd, float *y) {
     if (algorithm == 3 || fault("all-decline") || (algorithm == 1 && fault("one-declines"))) return 3000;
+    if (fault("tensor-cores-only")) return *math == 1 ? usleep(1000) : 3000;
+    if (algorithm == 6 && fault("wrong-then-crash")) raise(SIGSEGV);
+    if (algorithm == 6 && fault("wrong-then-error")) return 5000;
     int channels = xd[1], height = xd[2], width = xd[3], filters = wd[0], size = wd[2];
     for (int at = 0; at < xd[0] * filters * height * width; at++) {
         int sample = at / width / height / filters, filter = at / width / height % filters;
@@ -157,6 +161,7 @@ int cudnnConvolutionForward(void *handle, void *alpha, int *xd, float *x, int *w
                         sum += (double)*weight * x[(plane * height + row) * width + column];
         y[at] = sum;
     }
+    if (fault("wrong-then-crash") || fault("wrong-then-error")) y[1000] += 1;
     static int calls;
     if (algorithm == 6 && fault("wrong-then-declined") && calls++) return 3000;
     if (algorithm == 6 && (fault("wrong-winograd") || fault("wrong-then-declined"))) y[1000] += 1;

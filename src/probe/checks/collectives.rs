@@ -138,7 +138,13 @@ impl RankProcess {
         channel::send(&process.socket, &Assignment { plan, environment, stack })?;
         channel::send(
             &process.socket,
-            &Request { id: id.clone(), task: Task::Rank(rank), device: None, coming: Vec::new() },
+            &Request {
+                id: id.clone(),
+                task: Task::Rank(rank),
+                time_limit: context.time_limit,
+                device: None,
+                coming: Vec::new(),
+            },
         )?;
         Ok(process)
     }

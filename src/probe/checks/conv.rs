@@ -136,6 +136,7 @@ fn every_algorithm(
             })
         };
         tally.add(algorithm, measured(), is_refusal)?;
+        context.keep(tally.wrong_outcome());
     }
     Ok(tally.outcome().unwrap_or_else(|why| declined(&case, capability, &why)))
 }

@@ -83,6 +83,7 @@ fn every_algorithm(case: &Case, trials: &[Trial], lt: &CublasLt, context: &Conte
             product.run(algorithm, Operands { a: a.all(), b: b.all(), third, out, alpha: *alpha })
         });
         tally.add(algorithm, measured, |error| case.api == Api::Lt && is_refusal(error))?;
+        context.keep(tally.wrong_outcome());
     }
     Ok(match tally.outcome() {
         Ok(Outcome::Matched { error, detail }) => {

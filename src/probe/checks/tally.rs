@@ -44,7 +44,7 @@ impl Tally {
         !self.right.is_empty() || !self.wrong.is_empty()
     }
 
-    fn wrong_outcome(&self) -> Option<Outcome> {
+    pub fn wrong_outcome(&self) -> Option<Outcome> {
         let each: Vec<_> = self.wrong.iter().map(|(detail, _)| detail.as_str()).collect();
         self.wrong.first().map(|&(_, error)| Outcome::Wrong { error, detail: each.join("; ") })
     }

@@ -90,6 +90,10 @@ impl Precision {
         }
     }
 
+    pub fn has_transform(self) -> bool {
+        self.transform_share() > 0.0
+    }
+
     /// For sums of about `terms` products of ±1, which only a transform may get wrong at all.
     pub fn tolerance(self, terms: f64) -> Tolerance {
         let (root, share) = (terms.max(1.0).sqrt(), self.transform_share());

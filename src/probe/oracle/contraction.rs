@@ -1,6 +1,6 @@
 //! Describes a GEMM or a convolution to the kernels that make its operands and check its result on the GPU.
 
-use super::encoding::{encode, significant_bits};
+use super::encoding::encode;
 use super::{conv, gemm, seed_of};
 use crate::model::catalog::conv::{Axis, Case, Direction, Layout};
 use crate::model::catalog::gemm::{Shape, Stored};
@@ -12,21 +12,17 @@ use crate::probe::bindings::reference::{Contraction, Format, Tensor, Window};
 const SHORT_SUM: usize = 64;
 const THREADS: usize = 1 << 19;
 
-/// These bound the time that a very deep and narrow product takes.
-const MOST_ROUNDS: f64 = 512.0;
-const MOST_ELEMENTS_FILLED: f64 = (1u64 << 33) as f64;
-
 /// An axis's size, its size with padding, and its stride.
 type Run = [usize; 3];
 const NONE: Run = [1; 3];
 
-/// The data depends only on the work, so a shape that the sweep prints fails again as an entry of `shapes`.
-pub fn of(work: &Work, round: u32) -> Contraction {
+/// The data depends on nothing else, so a shape that the sweep prints fails again as an entry of `shapes`.
+pub(super) fn of(work: &Work, thinning: u32, number: u32) -> Contraction {
     let (axes, window, beta) = match work {
         Work::Gemm(case) => (gemm_axes(&case.shape), [Window::FLAT; 3], case.beta()),
         Work::Conv(case) => (conv_axes(case), windows(case), 0),
     };
-    let seed = seed_of(work.to_string().bytes().chain(round.to_le_bytes()));
+    let seed = seed_of(work.to_string().bytes().chain(number.to_le_bytes()));
     // A zero in a vector would hide its term in every element of the result, so only the larger operand has zeros.
     let elements = |axes: [Run; 6]| axes.iter().map(|axis| axis[0]).product::<usize>();
     let thinned = usize::from(elements(axes[1]) > elements(axes[0]));
@@ -40,7 +36,7 @@ pub fn of(work: &Work, round: u32) -> Contraction {
             stride: axes.map(|axis| axis[2] as u64),
             multiplier: axes.map(|_| random.u32(..) | 1),
             key: random.u32(..),
-            thinning: if index == thinned { thinning(work) } else { 0 },
+            thinning: if index == thinned { thinning } else { 0 },
             format: format(dtype),
             unused: 0,
             one: bits(1.0),
@@ -48,38 +44,6 @@ pub fn of(work: &Work, round: u32) -> Contraction {
         }
     });
     Contraction { a, b, out, window, lanes: lanes(&b, work.elements()[2]), beta: beta.into(), unused: 0 }
-}
-
-/// How many sets of data a work gets.
-pub struct Rounds {
-    pub count: u32,
-    /// If they are too few for every term of the sum to be live in some element, the share of the terms that are.
-    pub share_tried: Option<f64>,
-}
-
-/// Enough for each term of the sum to be live in some element with a chance of 1 - e⁻⁸, if the limits allow.
-pub fn rounds(work: &Work) -> Rounds {
-    let Contraction { a, b, .. } = of(work, 0);
-    let Some(thinned) = [a, b].into_iter().find(|it| it.thinning > 0) else {
-        return Rounds { count: 1, share_tried: None };
-    };
-    let elements: f64 = thinned.size.iter().copied().map(f64::from).product();
-    let tries_in_one = (elements / work.terms() as f64).max(1.0) / 2f64.powi(thinned.thinning as i32);
-    let needed = 8.0 / tries_in_one;
-    let count = needed.min(MOST_ELEMENTS_FILLED / elements).ceil().clamp(1.0, MOST_ROUNDS);
-    Rounds { count: count as u32, share_tried: (count < needed).then(|| 1.0 - (-count * tries_in_one).exp()) }
-}
-
-/// About how many terms of a sum are not zero.
-pub fn live_terms(work: &Work) -> f64 {
-    work.terms() as f64 / 2f64.powi(thinning(work) as i32)
-}
-
-/// One term in two to this power is not zero. Every partial sum must be an integer that the output's dtype holds, so that
-/// limit is kept at 11 standard deviations or more, which a sum passes with a chance of 10⁻²⁷.
-fn thinning(work: &Work) -> u32 {
-    let most_terms = 1usize << (2 * significant_bits(work.dtypes()[2]).min(24) - 7);
-    work.terms().div_ceil(most_terms).next_power_of_two().ilog2()
 }
 
 fn format(dtype: Dtype) -> Format {

@@ -7,6 +7,7 @@
 mod bound;
 pub mod contraction;
 pub mod conv;
+pub mod data_sets;
 pub mod encoding;
 pub mod frameworks;
 pub mod gemm;

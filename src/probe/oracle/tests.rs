@@ -187,7 +187,8 @@ fn only_a_transform_has_a_tolerance_on_integers() {
 #[test]
 fn large_sums_are_thinned_until_the_output_holds_them() {
     for (id, work, _) in catalog::large::cases() {
-        let (live, exact) = (contraction::live_terms(&work), 2f64.powi(encoding::significant_bits(work.dtypes()[2])));
+        let (live, exact) =
+            (data_sets::DataSets::direct(&work).live_terms(), 2f64.powi(encoding::significant_bits(work.dtypes()[2])));
         assert!(11.0 * live.sqrt() < exact, "{id}");
         assert!(live >= work.terms().min(256) as f64, "{id}");
     }
@@ -294,29 +295,4 @@ fn every_library_case_catches_faults_and_one_precision_lower() {
     Trials::new(&id, Dtype::F16, patterns, |inputs| libs::fused_conv(inputs, &Shape::PLAIN).reference)
         .assert_catch_faults(Precision { input: Dtype::F16, output: Dtype::F16, family: Family::PartialSums });
     assert_eq!(libs::sobol(4).values, [0, 0x8000_0000, 0xc000_0000, 0x4000_0000u32].map(|it| f64::from(it as i32)));
-}
-
-#[test]
-fn thinning_spares_a_vector_and_a_narrow_product_gets_more_data() {
-    use catalog::gemm::{Api, Case, Extra, Shape, Transpose};
-    let product = |size| {
-        let shape = Shape::new(size, Transpose::TN);
-        catalog::work::Work::Gemm(Case { api: Api::Lt, dtype: Dtype::Bf16, shape, extra: Extra::Nothing })
-    };
-    let thinning =
-        |size| (contraction::of(&product(size), 0).a.thinning, contraction::of(&product(size), 0).b.thinning);
-    assert_eq!([[1, 4096, 14336], [4096, 1, 14336]].map(thinning), [(0, 5), (5, 0)]);
-    let rounds = [[1, 4096, 14336], [1, 8, 15368], [1, 1, 512]].map(|size| contraction::rounds(&product(size)));
-    assert_eq!(rounds.map(|it| (it.count, it.share_tried)), [(1, None), (32, None), (1, None)]);
-    // One term in 2,048 is live in each of 512 sets of data.
-    let share_tried = contraction::rounds(&product([1, 1, 1 << 20])).share_tried.unwrap();
-    assert!((share_tried - (1.0 - (2047f64 / 2048.0).powi(512))).abs() < 1e-3);
-    assert_ne!(contraction::of(&product([1, 8, 15368]), 0).b.key, contraction::of(&product([1, 8, 15368]), 1).b.key);
-}
-
-#[test]
-fn every_term_of_every_large_case_is_tried() {
-    for (id, work, _) in catalog::large::cases() {
-        assert_eq!(contraction::rounds(&work).share_tried, None, "{id}");
-    }
 }

@@ -36,6 +36,19 @@ pub fn starts_a_library(check: &Planned) -> bool {
     matches!(check.task, Task::GemmInit | Task::ConvInit) && check.skip.is_none()
 }
 
+/// Wrong numbers are worse than what came after them, and accepting a crash must not hide them.
+fn graver(outcome: Outcome, earlier: Option<Outcome>) -> Outcome {
+    let Some(Outcome::Wrong { error, detail }) = earlier else { return outcome };
+    let then = match outcome {
+        Outcome::Wrong { .. } => return outcome,
+        Outcome::Crashed { how, step } => format!("; then the process died with {how} while {step}"),
+        Outcome::TimedOut { step, .. } => format!("; then it hung while {step}"),
+        Outcome::Failed(message) | Outcome::Unable(message) => format!("; then {message}"),
+        _ => String::new(),
+    };
+    Outcome::Wrong { error, detail: detail + &then }
+}
+
 impl<'a> Dispatcher<'a> {
     pub fn new(supervisor: &'a Supervisor<'a>, queue: &'a Queue<'a>, place: Option<Place<'a>>) -> Self {
         Self { supervisor, queue, worker: None, slot: None, place, coming: Vec::new() }
@@ -46,7 +59,12 @@ impl<'a> Dispatcher<'a> {
         while let Some(check) = self.queue.take(role, &mut last) {
             self.coming = last.map(|place| self.queue.coming(place)).unwrap_or_default();
             let prepared = self.prepare(check);
-            let mut timed = || (Instant::now(), self.send(check, |reply| supervisor.forward(reply)));
+            let mut wrong = None;
+            let mut on_reply = |reply| match reply {
+                Reply::Wrong(so_far) => wrong = so_far,
+                other => supervisor.forward(other),
+            };
+            let mut timed = || (Instant::now(), self.send(check, &mut on_reply));
             let (start, (outcome, output)) = match prepared {
                 Ok(()) if check.needs_gpu_lock => supervisor.gpu_lock.hold(&check.id, &supervisor.events, timed),
                 Ok(()) => timed(),
@@ -55,7 +73,7 @@ impl<'a> Dispatcher<'a> {
             if matches!(outcome, Outcome::TimedOut { .. }) {
                 self.queue.note_hang(check);
             }
-            supervisor.report(&check.id, start, outcome, output);
+            supervisor.report(&check.id, start, graver(outcome, wrong), output);
         }
     }
 
@@ -132,8 +150,14 @@ impl<'a> Dispatcher<'a> {
             Err(error) => return (Outcome::Unable(format!("cannot start a worker process: {error}")), String::new()),
         };
         let device = self.supervisor.gpu_slots.device.get().cloned();
-        let request = Request { id: check.id.clone(), task: check.task.clone(), device, coming: self.coming.clone() };
-        let (outcome, reusable) = worker.run(&request, check.timeout(&self.supervisor.plan), on_reply);
+        let request = Request {
+            id: check.id.clone(),
+            task: check.task.clone(),
+            time_limit: check.timeout(&self.supervisor.plan),
+            device,
+            coming: self.coming.clone(),
+        };
+        let (outcome, reusable) = worker.run(&request, on_reply);
         let output = worker.take_output();
         done.push(request.id);
         self.worker = reusable.then_some((worker, done));

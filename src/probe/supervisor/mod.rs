@@ -105,7 +105,7 @@ impl Supervisor<'_> {
             }
             Reply::Event(event) => self.events.emit(&event),
             Reply::Extra(id, outcome) => self.report_extra(id, outcome),
-            Reply::Step(_) | Reply::Finished { .. } => {}
+            Reply::Step(_) | Reply::Wrong(_) | Reply::Finished { .. } => {}
         }
     }
 

@@ -36,7 +36,8 @@ impl WorkerHandle {
     }
 
     /// The check's outcome, and whether this worker can take another.
-    pub fn run(&mut self, request: &Request, timeout: Duration, mut on_reply: impl FnMut(Reply)) -> (Outcome, bool) {
+    pub fn run(&mut self, request: &Request, mut on_reply: impl FnMut(Reply)) -> (Outcome, bool) {
+        let timeout = request.time_limit;
         let (start, mut step, mut is_late) = (Instant::now(), String::new(), false);
         // If this fails the worker is dead, which the loop reports.
         let mut open = channel::send(&self.socket, request).is_ok();

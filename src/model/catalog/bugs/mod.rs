@@ -74,6 +74,12 @@ pub enum Coverage {
 }
 
 impl Bug {
+    /// The bug of this release whose trigger all of these failed calls have. One call that lacks it has a fault of its own.
+    pub fn behind(calls: &[Call], version: &Version, gpu: Option<ComputeCapability>) -> Option<&'static Self> {
+        let library = calls.first()?.work.library();
+        BUGS.iter().find(|bug| bug.affects(library, version, gpu) && calls.iter().all(bug.is_met_by))
+    }
+
     /// With no `gpu`, whether it affects any.
     pub fn affects(&self, library: Library, version: &Version, gpu: Option<ComputeCapability>) -> bool {
         let is_listed = |gpu: ComputeCapability| {
@@ -169,16 +175,18 @@ mod tests {
 
     #[test]
     fn only_a_split_that_leaves_whole_stages_and_a_rest_meets_the_split_k_bug() {
-        let meets = |k, id, splits| {
+        let behind = |k, algorithms: &[(i32, usize)]| {
             let shape = gemm::Shape::new([8, 1, k], gemm::Transpose::NN);
             let case = gemm::Case { api: gemm::Api::Lt, dtype: Dtype::F16, shape, extra: gemm::Extra::Nothing };
-            let call = Call { work: Work::Gemm(case), lt_algorithm: Some(LtAlgorithm { id, splits }) };
-            BUGS.iter().filter(|bug| (bug.is_met_by)(&call)).map(|bug| bug.name).collect::<Vec<_>>()
+            let call = |&(id, splits)| Call { work: Work::Gemm(case), lt_algorithm: Some(LtAlgorithm { id, splits }) };
+            Bug::behind(&Vec::from_iter(algorithms.iter().map(call)), &"13.1.0".parse().unwrap(), None)
+                .map(|it| it.name)
         };
-        assert_eq!([meets(28168, 66, 22), meets(15368, 66, 12)], [["uneven-split-k"]; 2]);
+        assert_eq!([behind(28168, &[(66, 22)]), behind(15368, &[(66, 12)])], [Some("uneven-split-k"); 2]);
         for (k, id, splits) in [(28160, 66, 22), (28168, 21, 22), (28168, 66, 1), (28168, 66, 0), (28200, 66, 22)] {
-            assert_eq!(meets(k, id, splits), [""; 0], "{k} {id} {splits}");
+            assert_eq!(behind(k, &[(id, splits)]), None, "{k} {id} {splits}");
         }
+        assert_eq!([behind(28168, &[(66, 22), (21, 1)]), behind(28168, &[])], [None; 2]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! `large/*`, `shape/*`, `sweep/*` and `speed/*`: work of any size, whose inputs and checking stay on the GPU.
 
+mod call;
 mod draw;
-mod known;
 mod memory;
 mod reference;
 mod setup;
@@ -24,12 +24,12 @@ use crate::probe::bindings::reference::Kernels;
 use crate::probe::context::{Checked, Context};
 use crate::probe::planned::{JobName, NativeJob, Planned, StackLibrary, TimeLimit};
 use crate::probe::task::{LargeTask, Task};
+use call::Handle;
 pub use memory::Memory;
-use setup::{Bench, Handle};
+use setup::Bench;
 
 /// The time that a sweep has after its own, to finish a shape and shrink a failure.
 const SWEEP_MARGIN: Duration = Duration::from_secs(120);
-const REPEAT_TIME: Duration = Duration::from_secs(30);
 
 fn planned_reference() -> Planned {
     Planned::new(JobName::Driver, CheckId::new(LARGE_REFERENCE), Task::Large(LargeTask::Reference)).on_gpu()
@@ -115,7 +115,7 @@ fn asked_for(environment: &Environment, library: Library, id: CheckId, task: Lar
 pub struct Large {
     kernels: Option<Kernels>,
     /// What this worker's sweep has left for the check after it.
-    known_failures: Option<sweep::KnownFailures>,
+    known_failures: Option<Vec<sweep::Failure>>,
 }
 
 impl Large {
@@ -126,10 +126,11 @@ impl Large {
                 Ok(Outcome::found(Severity::Fail, library.spec().missing, message, None))
             }
             LargeTask::Reference => reference::run(context.gpu()?, self.kernels(context)?),
-            LargeTask::Case(work) => self.bench(work.library(), libraries, context)?.check(&work),
+            LargeTask::Case(work) => Ok(self.bench(work.library(), libraries, context)?.check(&work).0),
             LargeTask::Shape(work) => {
                 let bench = self.bench(work.library(), libraries, context)?;
-                bench.check(&work).map(|outcome| known::with_bug(&bench, &work, outcome))
+                let (outcome, bug) = bench.check(&work);
+                Ok(bench.with_bug(outcome, bug))
             }
             LargeTask::Speed(work) => speed::run(&self.bench(work.library(), libraries, context)?, &work, id),
             LargeTask::Sweep(library, it) => {
@@ -163,7 +164,7 @@ impl Large {
             handle,
             version,
             context,
-            repeat_time: REPEAT_TIME,
+            repeat_time: context.time_limit / 2,
         })
     }
 }

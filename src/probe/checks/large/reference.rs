@@ -13,6 +13,7 @@ use crate::probe::bindings::{self, Error};
 use crate::probe::checks::measure::POISON;
 use crate::probe::context::Checked;
 use crate::probe::oracle::contraction;
+use crate::probe::oracle::data_sets::DataSets;
 use crate::probe::oracle::encoding::{decode, encode};
 
 /// Small work that between them takes every path through the kernels.
@@ -57,7 +58,7 @@ pub fn run(gpu: Gpu, kernels: &Kernels) -> Checked<Outcome> {
 
 /// They must accept the oracle's answer for the operands that they made, and find the one element that is then spoiled.
 fn hold(gpu: Gpu, kernels: &Kernels, work: &Work) -> bindings::Result<()> {
-    let (contraction, dtypes) = (contraction::of(work, 0), work.dtypes());
+    let (contraction, dtypes) = (DataSets::direct(work).get(0), work.dtypes());
     let made = |index: usize| {
         let buffer = gpu.allocate(work.bytes()[index])?;
         kernels.fill(contraction::tensors(work, &contraction)[index], buffer.all())?;

@@ -1,31 +1,23 @@
 //! Puts one GEMM or convolution on the GPU, runs it through a library, and checks every element.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
+use super::call::{Call, Handle, is_refusal};
 use super::memory::Memory;
+use crate::model::catalog::bugs::{self, Bug};
 use crate::model::catalog::work::{MAX_SIZE, Work};
 use crate::model::cell::Suite;
 use crate::model::fault::FaultKind;
 use crate::model::protocol::{Outcome, Severity};
 use crate::model::version::Version;
-use crate::probe::bindings::cublas::{self, Reduction};
-use crate::probe::bindings::cublas_lt::{self, CublasLt, Operands, Product};
-use crate::probe::bindings::cudnn::{self, Convolution, Cudnn};
+use crate::probe::bindings;
 use crate::probe::bindings::driver::{Buffer, Gpu};
 use crate::probe::bindings::reference::{Comparison, Contraction, Kernels, Tolerance};
-use crate::probe::bindings::{self, Error};
 use crate::probe::checks::measure::{GUARD_BYTES, LaunchError, POISON, real_cause, still_poisoned};
 use crate::probe::checks::tally::{Tally, no_algorithm};
 use crate::probe::context::{Checked, Context};
+use crate::probe::oracle::contraction;
 use crate::probe::oracle::encoding::decode;
-use crate::probe::oracle::{self, contraction};
-
-#[derive(Clone, Copy)]
-pub enum Handle<'a> {
-    Cublas(&'a CublasLt),
-    Cudnn(&'a Cudnn),
-}
 
 /// One library, and what it takes to check its work.
 #[derive(Clone, Copy)]
@@ -35,7 +27,7 @@ pub struct Bench<'a> {
     pub handle: Handle<'a>,
     pub version: &'a Version,
     pub context: &'a Context,
-    /// After this long, an algorithm gets no further set of data. A library can take seconds over one deep sum.
+    /// How long all algorithms together get for their sets of data after the first. One deep sum can take seconds.
     pub repeat_time: Duration,
 }
 
@@ -47,13 +39,35 @@ pub enum Algorithms {
 }
 
 impl Bench<'_> {
-    pub fn check(&self, work: &Work) -> Checked<Outcome> {
-        let (Ok(outcome) | Err(outcome)) = Setup::new(self, work).and_then(|mut setup| setup.check(self.algorithms()));
-        Ok(naming(work, outcome))
+    /// The outcome, and the known bug whose trigger every algorithm that failed has.
+    pub fn check(&self, work: &Work) -> (Outcome, Option<&'static Bug>) {
+        let mut setup = match Setup::new(self, work) {
+            Ok(setup) => setup,
+            Err(outcome) => return (naming(work, outcome), None),
+        };
+        let algorithms = if self.context.plan.suite == Suite::Full { Algorithms::Offered } else { Algorithms::First };
+        let (Ok(outcome) | Err(outcome)) = setup.check(algorithms);
+        let call =
+            |it: &usize| bugs::Call { work: *work, lt_algorithm: setup.call.in_cublas_lt(*it, self.handle, work) };
+        let calls: Vec<_> = setup.failed.iter().map(call).collect();
+        (naming(work, outcome), Bug::behind(&calls, self.version, self.gpu.capability().ok()))
     }
 
-    pub fn algorithms(&self) -> Algorithms {
-        if self.context.plan.suite == Suite::Full { Algorithms::Offered } else { Algorithms::First }
+    /// For work that the table of bugs cannot name by a check's id.
+    pub fn with_bug(&self, outcome: Outcome, bug: Option<&Bug>) -> Outcome {
+        let known = |kind| {
+            let bug = bug.filter(|bug| bug.explains(kind));
+            bug.map(|bug| format!(". {}. {}", bug.describe(self.version), bug.advice())).unwrap_or_default()
+        };
+        match outcome {
+            Outcome::Wrong { error, detail } => {
+                Outcome::Wrong { error, detail: detail + &known(FaultKind::WrongResults) }
+            }
+            Outcome::Failed(message) if self.context.is_poisoned() => {
+                Outcome::Failed(message + &known(FaultKind::IllegalAccess))
+            }
+            other => other,
+        }
     }
 }
 
@@ -67,65 +81,6 @@ pub fn naming(work: &Work, outcome: Outcome) -> Outcome {
     }
 }
 
-enum Call<'a> {
-    Gemm(Product<'a>, Vec<cublas_lt::Algorithm>),
-    Conv(Convolution<'a>, Vec<cudnn::Algorithm>),
-}
-
-impl<'a> Call<'a> {
-    fn new(bench: &Bench<'a>, work: &Work) -> bindings::Result<Self> {
-        match (bench.handle, *work) {
-            (Handle::Cublas(lt), Work::Gemm(case)) => {
-                let product = lt.product(case, Reduction::Any)?;
-                product.algorithms().map(|algorithms| Self::Gemm(product, algorithms))
-            }
-            (Handle::Cudnn(cudnn), Work::Conv(case)) => {
-                let (convolution, gpu) = (cudnn.convolution(case)?, bench.gpu.capability()?);
-                // What a transform may lose can hide a wrong element, so each also runs where it may lose nothing.
-                let with_repeat =
-                    |algorithm: cudnn::Algorithm| [algorithm].into_iter().chain(algorithm.in_plain_f32(gpu));
-                let algorithms = convolution.algorithms()?.into_iter().flat_map(with_repeat).collect();
-                Ok(Self::Conv(convolution, algorithms))
-            }
-            _ => unreachable!("work is planned on its own library"),
-        }
-    }
-
-    /// The methods below take a place in this list.
-    fn algorithms(&self) -> Vec<String> {
-        fn names(all: &[impl fmt::Display]) -> Vec<String> {
-            all.iter().map(ToString::to_string).collect()
-        }
-        match self {
-            Self::Gemm(_, all) => names(all),
-            Self::Conv(_, all) => names(all),
-        }
-    }
-
-    /// Whether it is the algorithm before it, held to f32.
-    fn is_a_repeat(&self, algorithm: usize) -> bool {
-        matches!(self, Self::Conv(_, all) if all[algorithm].is_restricted)
-    }
-
-    fn workspace_bytes(&self, algorithm: usize) -> bindings::Result<usize> {
-        match self {
-            Self::Gemm(..) => Ok(0),
-            Self::Conv(convolution, all) => convolution.workspace_bytes(all[algorithm]),
-        }
-    }
-
-    fn tolerance(&self, algorithm: usize, work: &Work, gpu: Gpu) -> bindings::Result<Tolerance> {
-        let (Self::Conv(_, all), Work::Conv(case)) = (self, work) else { return Ok(Tolerance::default()) };
-        let (name, transformed) = (all[algorithm].name, all[algorithm].transformed(gpu.capability()?));
-        Ok(oracle::conv::precision(case, name, transformed).tolerance(contraction::live_terms(work)))
-    }
-}
-
-fn is_refusal(error: &Error) -> bool {
-    // An invalid value would be gpuvet's own mistake here, since these calls have no optional settings.
-    cudnn::is_refusal(error) || (cublas::is_refusal(error) && !error.to_string().contains("INVALID_VALUE"))
-}
-
 /// Work whose operands are on the GPU.
 pub struct Setup<'a> {
     bench: &'a Bench<'a>,
@@ -134,10 +89,15 @@ pub struct Setup<'a> {
     /// The result's has a guard band at either end.
     buffers: [Buffer; 3],
     memory: Memory,
-    /// The algorithm that ran last, and its workspace.
-    last: Option<(usize, Buffer)>,
+    /// The first algorithm that gave numbers.
+    first_choice: Option<usize>,
+    /// The algorithms that gave wrong numbers, or else the one that gave an error.
+    failed: Vec<usize>,
+    repeat_time_left: Duration,
     /// For how many of how many sets of data there was time, if not for all.
     cut_short: Option<(u32, u32)>,
+    /// The least of the algorithms' `DataSets::share_tried`.
+    share_tried: Option<f64>,
 }
 
 impl<'a> Setup<'a> {
@@ -157,12 +117,23 @@ impl<'a> Setup<'a> {
         let [free, total] = gpu.memory()?;
         let memory = Memory { free, total, tensors: (a + b + out) as u64, neighbours };
         memory.room_for(0)?;
-        let call = match Call::new(bench, work) {
+        let call = match Call::new(bench.handle, work, gpu.capability()?) {
             Err(error) if is_refusal(&error) => return Err(declined(work, &error.to_string())),
             other => other?,
         };
         let buffers = [memory.take(gpu, a)?, memory.take(gpu, b)?, memory.take(gpu, out + 2 * GUARD_BYTES)?];
-        Ok(Self { bench, work: *work, call, buffers, memory, last: None, cut_short: None })
+        Ok(Self {
+            bench,
+            work: *work,
+            call,
+            buffers,
+            memory,
+            first_choice: None,
+            failed: Vec::new(),
+            repeat_time_left: bench.repeat_time,
+            cut_short: None,
+            share_tried: None,
+        })
     }
 
     pub fn check(&mut self, algorithms: Algorithms) -> Checked<Outcome> {
@@ -172,7 +143,6 @@ impl<'a> Setup<'a> {
                 break;
             }
             self.bench.context.step(format!("running {name} on {}", self.work));
-            self.last = None;
             let bytes = match self.call.workspace_bytes(algorithm) {
                 Ok(bytes) => bytes,
                 Err(error) => {
@@ -181,17 +151,18 @@ impl<'a> Setup<'a> {
                 }
             };
             let measured = self.memory.room_for(bytes).and_then(|()| self.memory.take(self.bench.gpu, bytes));
-            let measured = measured.and_then(|workspace| {
-                self.last = Some((algorithm, workspace));
-                match self.measure(algorithm) {
-                    Err(LaunchError::Call(error)) if Memory::explains(self.bench.gpu, &error) => {
-                        Err(self.memory.lacking(bytes))
-                    }
-                    other => Ok(other),
+            let measured = measured.and_then(|workspace| match self.measure(algorithm, &workspace) {
+                Err(LaunchError::Call(error)) if Memory::explains(self.bench.gpu, &error) => {
+                    Err(self.memory.lacking(bytes))
                 }
+                other => Ok(other),
             });
             match measured {
-                Ok(measured) => tally.add(name, measured, is_refusal)?,
+                Ok(measured) => {
+                    self.note(algorithm, &measured);
+                    tally.add(name, measured, is_refusal)?;
+                    self.bench.context.keep(tally.wrong_outcome().map(|it| naming(&self.work, it)));
+                }
                 Err(Outcome::Skipped(_)) if tally.has_computed() => {
                     tally.decline(format!("{name} (for lack of memory)"))
                 }
@@ -204,11 +175,11 @@ impl<'a> Setup<'a> {
                 let message =
                     format!("{}: it is right on {done} of {all} sets of data, and too slow for more", self.work);
                 let fix =
-                    "A dropped term could have been missed. Try a shape with a shorter sum, or a GPU that is not busy.";
+                    "A dropped term could have been missed. Raise `check_timeout`, or use a GPU that is not busy.";
                 Outcome::found(Severity::Warn, FaultKind::Timeout, message, Some(fix.to_owned()))
             }
             (Ok(Outcome::Matched { error, mut detail }), None) => {
-                let percent = contraction::rounds(&self.work).share_tried.map(|it| 100.0 * it);
+                let percent = self.share_tried.map(|it| 100.0 * it);
                 detail.extend(
                     percent.map(|it| format!("; the sum is so deep that about {it:.1}% of its terms were tried")),
                 );
@@ -218,31 +189,46 @@ impl<'a> Setup<'a> {
         })
     }
 
-    /// Starts the algorithm that ran last.
-    pub fn launch(&self) -> bindings::Result<()> {
-        let (algorithm, workspace) = self.last.as_ref().ok_or_else(|| Error::Other("no algorithm has run".into()))?;
-        let [a, b, out] = [self.buffers[0].all(), self.buffers[1].all(), self.buffers[2].inside(GUARD_BYTES)];
-        match &self.call {
-            Call::Gemm(product, all) => product.run(all[*algorithm], Operands { a, b, third: None, out, alpha: 1.0 }),
-            Call::Conv(convolution, all) => convolution.run(all[*algorithm], workspace.all(), [a, b, out]),
+    fn note(&mut self, algorithm: usize, measured: &Result<f64, LaunchError>) {
+        match measured {
+            Ok(_) => _ = self.first_choice.get_or_insert(algorithm),
+            Err(LaunchError::Call(error)) if is_refusal(error) || !self.failed.is_empty() => {}
+            Err(_) => self.failed.push(algorithm),
         }
     }
 
-    fn measure(&mut self, algorithm: usize) -> Result<f64, LaunchError> {
-        let on = |round| self.measure_on(&contraction::of(&self.work, round), algorithm);
+    /// What starts the algorithm that an ordinary program gets, once that has been checked.
+    pub fn first_choice(&self) -> Checked<impl Fn() -> bindings::Result<()>> {
+        let algorithm = self.first_choice.ok_or_else(|| Outcome::Unable("no algorithm has run".to_owned()))?;
+        let workspace = self.memory.take(self.bench.gpu, self.call.workspace_bytes(algorithm)?)?;
+        Ok(move || self.launch(algorithm, &workspace))
+    }
+
+    fn launch(&self, algorithm: usize, workspace: &Buffer) -> bindings::Result<()> {
+        let [a, b, out] = &self.buffers;
+        self.call.launch(algorithm, workspace.all(), [a.all(), b.all(), out.inside(GUARD_BYTES)])
+    }
+
+    fn measure(&mut self, algorithm: usize, workspace: &Buffer) -> Result<f64, LaunchError> {
+        let (sets, tolerance) = self.call.test(algorithm, &self.work, self.bench.gpu.capability()?);
+        let on = |number| self.measure_on(&sets.get(number), tolerance, || self.launch(algorithm, workspace));
         // The first call also loads the library's kernels, and is not timed.
-        let (mut worst, start, rounds) = (on(0)?, Instant::now(), contraction::rounds(&self.work).count);
-        for round in 1..rounds {
-            if start.elapsed() > self.bench.repeat_time {
-                self.cut_short = Some((round, rounds));
-                break;
-            }
-            worst = worst.max(on(round)?);
+        let (mut worst, start, mut done) = (on(0)?, Instant::now(), 1);
+        while done < sets.count && start.elapsed() < self.repeat_time_left {
+            (worst, done) = (worst.max(on(done)?), done + 1);
         }
+        self.repeat_time_left = self.repeat_time_left.saturating_sub(start.elapsed());
+        self.cut_short = self.cut_short.or((done < sets.count).then_some((done, sets.count)));
+        self.share_tried = self.share_tried.into_iter().chain(sets.share_tried).reduce(f64::min);
         Ok(worst)
     }
 
-    fn measure_on(&self, data: &Contraction, algorithm: usize) -> Result<f64, LaunchError> {
+    fn measure_on(
+        &self,
+        data: &Contraction,
+        tolerance: Tolerance,
+        launch: impl Fn() -> bindings::Result<()>,
+    ) -> Result<f64, LaunchError> {
         let (&Bench { gpu, kernels, .. }, output) = (self.bench, &self.buffers[2]);
         for (tensor, buffer) in contraction::tensors(&self.work, data).into_iter().zip(&self.buffers[..2]) {
             kernels.fill(tensor, buffer.all())?;
@@ -253,11 +239,10 @@ impl<'a> Setup<'a> {
         }
         // Libraries may work on streams of their own.
         gpu.synchronize()?;
-        self.launch().map_err(|error| real_cause(gpu, error))?;
+        launch().map_err(|error| real_cause(gpu, error))?;
         for start in [0, GUARD_BYTES + self.work.bytes()[2]] {
             still_poisoned(&gpu.read(output.part(start, GUARD_BYTES))?)?;
         }
-        let tolerance = self.call.tolerance(algorithm, &self.work, gpu)?;
         match kernels.compare(data, output.inside(GUARD_BYTES), tolerance)? {
             Comparison::Right(ratio) => Ok(ratio),
             Comparison::Wrong { count, first, found, expected } => {

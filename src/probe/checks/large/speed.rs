@@ -26,9 +26,10 @@ pub fn run(bench: &Bench<'_>, work: &Work, id: &CheckId) -> Checked<Outcome> {
         Outcome::Matched { error, detail } => (error, detail),
         other => return Ok(naming(work, other)),
     };
+    let launch = setup.first_choice()?;
     let seconds_each = |launches: u32| -> Checked<f64> {
         let start = Instant::now();
-        (0..launches).try_for_each(|_| setup.launch())?;
+        (0..launches).try_for_each(|_| launch())?;
         bench.gpu.synchronize()?;
         Ok(start.elapsed().as_secs_f64() / f64::from(launches))
     };
