@@ -7,6 +7,9 @@ use super::{Pattern, Reference, SPARSE_LEAST};
 use crate::model::dtype::Dtype;
 use crate::probe::bindings::reference::Tolerance;
 
+/// F(9×9, 5×5) magnifies a rounding error about 2¹⁷-fold in a sum of 64 tiles; this is eight times that.
+const WIDE_WINOGRAD: f64 = (1 << 20) as f64;
+
 /// What an algorithm does to its numbers besides accumulating them and rounding the result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Family {
@@ -54,8 +57,8 @@ impl Precision {
             Family::Fft(kept_in) => 64.0 * unit_roundoff(Dtype::F32) + 16.0 * unit_roundoff(kept_in),
             // F(4×4, 3×3) magnifies a rounding error 32-fold in the root mean square; this is eight times that.
             Family::Winograd(kept_in) => 256.0 * unit_roundoff(kept_in),
-            // F(9×9, 5×5) magnifies one about 2¹⁷-fold, with well-chosen points. In TF32 nothing would be left of the result.
-            Family::WideWinograd(kept_in) => 2f64.powi(20) * unit_roundoff(Dtype::F32) + 256.0 * unit_roundoff(kept_in),
+            // In TF32 nothing would be left of the result.
+            Family::WideWinograd(kept_in) => WIDE_WINOGRAD * unit_roundoff(Dtype::F32) + 256.0 * unit_roundoff(kept_in),
             // An engine does not say which tactics it chose.
             Family::Engine => 64.0 * unit_roundoff(Dtype::F32),
             _ => 0.0,
@@ -90,13 +93,23 @@ impl Precision {
         }
     }
 
-    pub fn has_transform(self) -> bool {
-        self.transform_share() > 0.0
+    /// A transform's bound grows faster than its result, and would hide more in a sum with more terms that are not zero.
+    pub fn most_live_terms(self) -> usize {
+        match self.family {
+            Family::WideWinograd(_) => 512,
+            Family::Winograd(_) | Family::Fft(_) => 4096,
+            _ => usize::MAX,
+        }
     }
 
-    /// For sums of about `terms` products of ±1, which only a transform may get wrong at all.
-    pub fn tolerance(self, terms: f64) -> Tolerance {
-        let (root, share) = (terms.max(1.0).sqrt(), self.transform_share());
+    /// For sums of `all_terms` products, of which about `terms` are ±1 and the rest zero. Only a transform may get those wrong.
+    pub fn tolerance(self, terms: f64, all_terms: usize) -> Tolerance {
+        let (root, mut share) = (terms.max(1.0).sqrt(), self.transform_share());
+        if let Family::WideWinograd(_) = self.family {
+            // The roundings in the sum of tiles are magnified too. A 13×13 tile spans seven 5×5 windows.
+            let tiles = (all_terms as f64 / 25.0).min(7.0 * terms);
+            share += WIDE_WINOGRAD * unit_roundoff(Dtype::F32) * ((tiles / 64.0).sqrt() - 1.0).max(0.0);
+        }
         let accumulation = if share > 0.0 { 4.0 * root * self.accumulator_step(Pattern::Exact) * terms } else { 0.0 };
         let absolute = (1.0 + unit_roundoff(self.output)) * (accumulation + share * root);
         Tolerance { relative: self.relative(Pattern::Exact, root) as f32, absolute: absolute as f32 }

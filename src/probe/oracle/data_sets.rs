@@ -1,15 +1,13 @@
 //! How many of a large sum's terms are zero, and so how many sets of data it takes to try them all.
 
-use super::contraction;
 use super::encoding::significant_bits;
+use super::{Precision, contraction};
 use crate::model::catalog::work::Work;
-use crate::probe::bindings::reference::{Contraction, Window};
+use crate::probe::bindings::reference::{Contraction, Tolerance, Window};
 
 /// These bound the time that a very deep and narrow product takes.
 const MOST_SETS: f64 = 512.0;
 const MOST_ELEMENTS_FILLED: f64 = (1u64 << 33) as f64;
-/// A transform's bound grows faster than its result. With this many terms it is an eighth of one term, in f32.
-const MOST_TRANSFORMED_TERMS: usize = 1 << 12;
 
 pub struct DataSets {
     work: Work,
@@ -31,8 +29,11 @@ impl DataSets {
         Self::new(work, most_exact_terms(work))
     }
 
-    pub fn for_a_transform(work: &Work) -> Self {
-        Self::new(work, most_exact_terms(work).min(MOST_TRANSFORMED_TERMS))
+    /// For an algorithm that may have a transform, with how far off it may be.
+    pub fn for_precision(work: &Work, precision: Precision) -> (Self, Tolerance) {
+        let sets = Self::new(work, most_exact_terms(work).min(precision.most_live_terms()));
+        let tolerance = precision.tolerance(sets.live_terms(), work.terms());
+        (sets, tolerance)
     }
 
     /// Enough for each term to be live in some element with a chance of 1 - e⁻⁸, if the limits allow.
@@ -110,8 +111,7 @@ mod tests {
         let share_tried = product([1, 1, 1 << 20]).share_tried.unwrap();
         assert!((share_tried - (1.0 - (2047f64 / 2048.0).powi(512))).abs() < 1e-3);
         for (id, work, _) in large::cases() {
-            let sets = [DataSets::direct(&work), DataSets::for_a_transform(&work)];
-            assert_eq!(sets.map(|it| it.share_tried), [None; 2], "{id}");
+            assert_eq!(DataSets::direct(&work).share_tried, None, "{id}");
         }
     }
 
@@ -137,15 +137,40 @@ mod tests {
         assert_eq!([count(1, 1), count(2, 1), count(4, 1), count(1, 3)], [32, 32, 32, 8]);
     }
 
+    /// An algorithm's bound in plain f32, and the size of a typical result.
+    fn bound_and_result(case: conv::Case, algorithm: &str) -> (f64, f64) {
+        let precision = oracle::conv::precision(&case, algorithm, F32);
+        let (sets, tolerance) = DataSets::for_precision(&Work::Conv(case), precision);
+        (tolerance.absolute.into(), sets.live_terms().sqrt())
+    }
+
     #[test]
-    fn a_transform_in_f32_cannot_hide_one_term_however_deep_its_sum() {
+    fn no_sum_is_so_deep_that_a_transforms_bound_hides_it() {
         for (dtype, batch) in [F32, Tf32, F16, Bf16].into_iter().flat_map(|it| [(it, 1), (it, 64), (it, 4096)]) {
-            let case =
-                filter_gradient(dtype, conv::Shape { batch, size: Size::Plane([128, 128]), ..conv::Shape::PLAIN });
-            let terms = DataSets::for_a_transform(&Work::Conv(case)).live_terms();
+            let shape = conv::Shape { batch, size: Size::Plane([128, 128]), ..conv::Shape::PLAIN };
             for name in ["WINOGRAD_NONFUSED", "FFT"] {
-                assert!(oracle::conv::precision(&case, name, F32).tolerance(terms).absolute < 0.25, "{case:?}");
+                assert!(bound_and_result(filter_gradient(dtype, shape), name).0 < 0.25, "{name} {dtype} {batch}");
             }
+            let wide = filter_gradient(dtype, conv::Shape { kernel: [5; 3], padding: [2; 3], ..shape });
+            let (bound, result) = bound_and_result(wide, "WINOGRAD_NONFUSED");
+            assert!(bound < result / 2.0, "{dtype} {batch}");
         }
+    }
+
+    #[test]
+    fn winograd_may_lose_more_with_a_5x5_filter_and_many_channels_but_not_a_term_of_a_short_sum() {
+        let of = |kernel, channels| {
+            let shape = conv::Shape { kernel: [kernel; 3], channels, ..conv::Shape::PLAIN };
+            bound_and_result(
+                conv::Case { direction: Direction::Forward, ..filter_gradient(F32, shape) },
+                "WINOGRAD_NONFUSED",
+            )
+        };
+        // cuDNN 9.19's worst elements are off by these shares of a typical result.
+        for (channels, seen) in [(64, 0.033), (1024, 0.083)] {
+            let (bound, result) = of(5, channels);
+            assert!((1.5 * seen..4.0 * seen).contains(&(bound / result)), "{channels}");
+        }
+        assert!(of(3, 180).0 < 0.1 && of(5, 8).0 < 1.0);
     }
 }

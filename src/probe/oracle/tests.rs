@@ -142,17 +142,6 @@ fn plain(dtype: Dtype) -> catalog::conv::Case {
 }
 
 #[test]
-fn winograd_may_lose_more_with_a_5x5_filter_but_not_a_term_of_a_short_sum() {
-    let bound = |kernel, terms| {
-        let case = catalog::conv::Case { shape: Shape { kernel, ..Shape::PLAIN }, ..plain(Dtype::Bf16) };
-        conv::precision(&case, "WINOGRAD_NONFUSED", Dtype::F32).tolerance(terms).absolute
-    };
-    // cuDNN 9.19 is off by 1.3 in a sum of 1,600 terms.
-    assert!(bound([3; 3], 1600.0) < 0.1 && 1.3 < bound([5; 3], 1600.0));
-    assert!(bound([5; 3], 200.0) < 1.0);
-}
-
-#[test]
 fn a_sum_may_be_rounded_at_every_term_where_atomics_are_allowed() {
     let shape = catalog::gemm::Shape::new([48, 32, 576], Transpose::TN);
     for (dtype, pattern) in
@@ -178,9 +167,9 @@ fn a_sum_may_be_rounded_at_every_term_where_atomics_are_allowed() {
 #[test]
 fn only_a_transform_has_a_tolerance_on_integers() {
     for name in ["IMPLICIT_GEMM", "ALGO_0", "ALGO_1"] {
-        assert_eq!(conv::precision(&plain(Dtype::Bf16), name, Dtype::Tf32).tolerance(512.0), Default::default());
+        assert_eq!(conv::precision(&plain(Dtype::Bf16), name, Dtype::Tf32).tolerance(512.0, 512), Default::default());
     }
-    let fft = conv::precision(&plain(Dtype::F16), "FFT", Dtype::Tf32).tolerance(512.0);
+    let fft = conv::precision(&plain(Dtype::F16), "FFT", Dtype::Tf32).tolerance(512.0, 512);
     assert!(fft.absolute > 0.0 && fft.absolute + 100.0 * fft.relative < 1.0);
 }
 

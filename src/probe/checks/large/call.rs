@@ -70,18 +70,13 @@ impl<'a> Call<'a> {
 
     /// The data that it is checked on, and how far off it may be.
     pub fn test(&self, algorithm: usize, work: &Work, gpu: ComputeCapability) -> (DataSets, Tolerance) {
-        let precision = match (self, work) {
-            (Self::Conv(_, all), Work::Conv(case)) => {
-                Some(oracle::conv::precision(case, all[algorithm].name, all[algorithm].transformed(gpu)))
-            }
-            _ => None,
-        };
-        let Some(precision) = precision.filter(|it| it.has_transform()) else {
+        let (Self::Conv(_, all), Work::Conv(case)) = (self, work) else {
             return (DataSets::direct(work), Tolerance::default());
         };
-        let sets = DataSets::for_a_transform(work);
-        let tolerance = precision.tolerance(sets.live_terms());
-        (sets, tolerance)
+        DataSets::for_precision(
+            work,
+            oracle::conv::precision(case, all[algorithm].name, all[algorithm].transformed(gpu)),
+        )
     }
 
     pub fn launch(&self, algorithm: usize, workspace: Span<'_>, [a, b, out]: [Span<'_>; 3]) -> Result<()> {
