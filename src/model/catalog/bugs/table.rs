@@ -211,6 +211,13 @@ pub const BUGS: &[Bug] = &[
         is_met_by: unknown, reproduced: Some("9.14.0, H200"),
     },
     Bug {
+        name: "strided-3d-gradient-hang", library: Cudnn, releases: "9.14", fixed: None,
+        gpus: &["9.0"], effect: Hang, source: "gpuvet's sweep, and the same call in PyTorch 2.11",
+        trigger: "the bf16 data gradient of 32 filters of 3×3×3 over 32×256×32×24×7, with a stride, padding and dilation of 3",
+        coverage: NoCase, checks: &[],
+        is_met_by: unknown, reproduced: Some("9.14.0, H200"),
+    },
+    Bug {
         name: "tf32-conv3d", library: Cudnn, releases: ">=9.10.2,<=9.15", fixed: None,
         gpus: &[], effect: Wrong, source: "pytorch/pytorch#167024",
         trigger: "some 3-D convolutions in TF32",
